@@ -1,0 +1,1 @@
+"""Heads turn a hidden state into a distribution over the next word."""

@@ -1,0 +1,66 @@
+"""Noise words for sampled objectives: one distinct set a step, drawn on the host."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from limits_lm.config import HeadConfig
+
+
+class Draw(NamedTuple):
+    ids: np.ndarray
+    tries: float
+
+
+class Noise:
+    def __init__(self, config: HeadConfig, counts: np.ndarray) -> None:
+        self._config, self._counts = config, counts
+
+    @functools.cached_property
+    def probabilities(self) -> np.ndarray:
+        if self._config.noise == "log-uniform":
+            return np.log1p(1 / np.arange(1, len(self._counts) + 1)) / math.log(len(self._counts) + 1)
+        mass = (self._counts + 1.0) ** self._config.noise_power
+        return mass / mass.sum()
+
+    @functools.cached_property
+    def _cumulative(self) -> np.ndarray:
+        return np.cumsum(self.probabilities)[:-1]
+
+    @functools.cached_property
+    def _log_missed(self) -> np.ndarray:
+        return np.log1p(-self.probabilities).astype(np.float32)
+
+    @functools.cached_property
+    def _first_try(self) -> np.ndarray:
+        return np.empty(len(self._counts), np.int32)
+
+    def _words_at(self, quantiles: np.ndarray) -> np.ndarray:
+        if self._config.noise == "log-uniform":
+            ranks = np.exp(quantiles * math.log(len(self._counts) + 1)).astype(np.intp)
+            return np.minimum(ranks, len(self._counts)) - 1
+        return np.searchsorted(self._cumulative, quantiles, side="right")
+
+    def draw(self, rng: np.random.Generator) -> Draw:
+        """Draws until `samples` words are distinct."""
+        samples = self._config.samples
+        words = self._words_at(rng.random(2 * samples))
+        while True:
+            tries = np.arange(len(words), dtype=np.int32)
+            self._first_try[words[::-1]] = tries[::-1]  # the last write wins; this is faster than sorting
+            firsts = np.flatnonzero(self._first_try.take(words) == tries)[:samples]
+            if len(firsts) == samples:
+                return Draw(words.take(firsts).astype(np.int32), float(firsts[-1] + 1))
+            words = np.concatenate([words, self._words_at(rng.random(len(words)))])
+
+    def log_expected_counts(self, ids: np.ndarray, tries: float) -> np.ndarray:
+        return np.log(-np.expm1(np.float32(tries) * self._log_missed.take(ids)))
+
+    def usual_tries(self) -> float:
+        """The number of tries at which the expected number of distinct words is `samples`."""
+        tries = float(self._config.samples)
+        for _ in range(100):
+            tries *= self._config.samples / float(-np.expm1(tries * self._log_missed).sum(dtype=np.float64))
+        return tries

@@ -1,0 +1,37 @@
+"""Process-wide choices that make JAX quick to start and to run."""
+
+import ctypes
+import functools
+import platform
+from pathlib import Path
+
+import jax
+import platformdirs
+
+from limits_lm.config import Precision
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+@functools.cache
+def set_up() -> None:
+    """Call before JAX starts its threads, where possible."""
+    if not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("limits-lm") / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if platform.libc_ver()[0] == "glibc":
+        # XLA allocates a step's scratch memory anew each time. By default glibc hands it back to the kernel,
+        # and faulting it in again takes up to half of a step on a CPU.
+        libc = ctypes.CDLL(None)
+        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
+            libc.mallopt(option, value)
+
+
+def matmul_dtype(precision: Precision) -> str:
+    """`auto` is bfloat16 on an accelerator; `fastest` is also that on a CPU with instructions for it."""
+    if precision in ("float32", "bfloat16"):
+        return precision
+    if jax.default_backend() != "cpu":
+        return "bfloat16"
+    cpu = Path("/proc/cpuinfo")
+    return "bfloat16" if precision == "fastest" and cpu.exists() and "avx512_bf16" in cpu.read_text() else "float32"

@@ -1,0 +1,1 @@
+"""Bundles, model cards, reports and Google's checkpoint."""

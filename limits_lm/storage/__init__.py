@@ -1,0 +1,1 @@
+"""What is kept on disk, as plain arrays and JSON, each format with a version."""

@@ -1,0 +1,1 @@
+"""Text: reading, tokenising, vocabularies, spellings, prepared corpora and batches. Never imports JAX."""

@@ -1,0 +1,67 @@
+"""Training batches as a pure function of the step, so that a run can seek to any step on any number of devices.
+
+An epoch lays its sentences end to end and cuts them into equal streams; a step takes the next `unroll` tokens
+of each. Every token is a target exactly once an epoch, and what is left of the last step is masked.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from limits_lm.text.corpus import Split
+from limits_lm.text.vocabulary import as_inputs
+
+_STEPS_A_READ = 32
+
+
+class Batch(NamedTuple):
+    """Time-major [unroll, streams]. Inputs and targets are positions in the corpus's lexicon."""
+
+    inputs: np.ndarray
+    targets: np.ndarray
+    mask: np.ndarray
+
+
+class Batches:
+    def __init__(
+        self, split: Split, streams: int, unroll: int, shuffle: bool, seed: int, share: slice = slice(None)
+    ) -> None:
+        """`share` selects the streams that this host reads."""
+        self._split, self._unroll, self._shuffle, self._seed = split, unroll, shuffle, seed
+        self.tokens_an_epoch = len(split.ids)
+        self._bounds = np.arange(streams + 1) * self.tokens_an_epoch // streams
+        self._lengths = np.diff(self._bounds)
+        self._share = share
+        self.steps_an_epoch = -(-int(self._lengths.max()) // unroll)
+        self._epoch, self._read = -1, (-1, -1)
+
+    def tokens_before(self, step: int) -> int:
+        """Targets of all hosts in the steps before this one."""
+        epochs, within = divmod(step, self.steps_an_epoch)
+        return epochs * self.tokens_an_epoch + int(np.minimum(self._lengths, within * self._unroll).sum())
+
+    def __getitem__(self, step: int) -> Batch:
+        epoch, within = divmod(step, self.steps_an_epoch)
+        read, offset = divmod(within, _STEPS_A_READ)
+        if self._read != (epoch, read):
+            self._read, self._rows = (epoch, read), self._read_rows(epoch, read * _STEPS_A_READ * self._unroll)
+        window = slice(offset * self._unroll, (offset + 1) * self._unroll)
+        return Batch(*(rows[window] for rows in self._rows))
+
+    def _read_rows(self, epoch: int, first: int) -> Batch:
+        times = np.arange(first, first + _STEPS_A_READ * self._unroll)
+        positions = np.minimum(self._bounds[:-1][self._share, None] + times, self.tokens_an_epoch - 1)
+        if self._shuffle:
+            self._order_sentences(epoch)
+            positions += self._shifts[np.searchsorted(self._shuffled_ends, positions, side="right")]
+        ids = self._split.ids
+        # Position -1 is the last `</S>`, so the first sentence starts like every other.
+        rows = as_inputs(ids[positions - 1]), ids[positions], times < self._lengths[self._share, None]
+        return Batch(*(np.ascontiguousarray(row.T) for row in rows))
+
+    def _order_sentences(self, epoch: int) -> None:
+        if epoch != self._epoch:
+            ends = self._split.ends
+            order = np.random.default_rng([self._seed, epoch]).permutation(len(ends))
+            self._shuffled_ends = np.cumsum(np.diff(ends, prepend=0)[order])
+            self._epoch, self._shifts = epoch, ends[order] - self._shuffled_ends

@@ -1,0 +1,1 @@
+"""Training: the step, row-sparse updates, devices and hosts, and the loop."""

@@ -3,3 +3,7 @@
 
 class UserError(ValueError):
     """A fault in the input or the surroundings. Its message is one line that names the cause."""
+
+
+class HostError(UserError):
+    """A run across hosts has failed. The process should end without waiting for the others."""

@@ -64,6 +64,12 @@ def dropout(values: Array, rate: float, stream_seeds: Array | None, site: int) -
     return jnp.where(bits >= jnp.uint32(rate * 2**32), values / (1 - rate), 0)
 
 
+def log_sum_exp(logits: Array) -> Array:
+    """Of each row. `jax.nn.logsumexp` also guards against infinities, which costs two more passes."""
+    peak = lax.stop_gradient(logits.max(axis=1))
+    return peak + jnp.log(jnp.exp(logits - peak[:, None]).sum(axis=1))
+
+
 def blocked_log_sum_exp(matmul: Matmul, hidden: Array, vectors: Array, bias: Array) -> Array:
     """logsumexp(hidden @ vectors.T + bias), a block of words at a time: bounded memory, and faster for the cache."""
     words = len(vectors)

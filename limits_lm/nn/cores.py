@@ -59,10 +59,10 @@ class LSTM(Layer):
         return self.recur(self.input_gates(inputs), state, resets)
 
     def input_gates(self, inputs: Array) -> Array:
-        return self.matmul(inputs, self.input) + self.bias
+        return self.matmul(inputs, self.input)
 
     def recur(self, gates: Array, state: Array, resets: Array | None = None) -> tuple[Array, Array]:
-        kernels = lstm.Kernels(self.recurrent, self.projection, self.peepholes)
+        kernels = lstm.Kernels(self.recurrent, self.bias, self.projection, self.peepholes)
         outputs, last = lstm.recur(self.options, kernels, gates, (state[:, : self.cells], state[:, self.cells :]), resets)
         return outputs, jnp.concatenate(last, axis=1)
 

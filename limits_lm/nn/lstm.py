@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from limits_lm.nn.arithmetic import Matmul
@@ -19,6 +20,7 @@ State = tuple[Array, Array]  # cell, output
 
 class Kernels(NamedTuple):
     recurrent: Array
+    bias: Array  # the forget gate's 1 is not in it
     projection: Array | None
     peepholes: Array | None  # rows for the input, forget and output gates
 
@@ -31,11 +33,14 @@ class Options:
 
 
 class _Trace(NamedTuple):
-    """What one step leaves for the backward pass."""
+    """What one step leaves for the backward pass. Most of it is kept in the precision of the products."""
 
-    before: State
-    gates: Array
-    activation: Array
+    old_cell: Array
+    old_output: Array
+    gates: Array  # after their nonlinearities
+    cell: Array | None  # only peepholes and clipping need it
+    squashed_cell: Array
+    activation: Array | None
     output: Array
 
 
@@ -47,63 +52,96 @@ def _clip(values: Array, bound: float) -> Array:
     return jnp.clip(values, -bound, bound) if bound else values
 
 
-def _cell(gates: Array, cell: Array, peepholes: Array | None, bound: float) -> tuple[Array, Array]:
-    admit, candidate, forget, emit = jnp.split(gates, 4, axis=1)
-    if peepholes is not None:
-        admit, forget = admit + peepholes[0] * cell, forget + peepholes[1] * cell
-    cell = _clip(jax.nn.sigmoid(forget + 1) * cell + jax.nn.sigmoid(admit) * jnp.tanh(candidate), bound)
-    if peepholes is not None:
-        emit = emit + peepholes[2] * cell
-    return cell, jax.nn.sigmoid(emit) * jnp.tanh(cell)
+def _within(bound: float, clipped: Array, gradient: Array) -> Array:
+    return jnp.where(jnp.abs(clipped) < bound, gradient, 0) if bound else gradient
+
+
+def _by_gate(cells: int, *values: float) -> np.ndarray:
+    return np.repeat(np.array(values, np.float32), cells)
+
+
+def _scale_and_shift(cells: int) -> tuple[np.ndarray, np.ndarray]:
+    """sigmoid(x) = tanh(x / 2) / 2 + 1 / 2, so one vectorised tanh serves all four gates."""
+    return _by_gate(cells, 0.5, 1, 0.5, 0.5), _by_gate(cells, 0.5, 0, 0.5, 0.5)
 
 
 def _forward(
     options: Options, kernels: Kernels, input_gates: Array, state: State, resets: Array | None
 ) -> tuple[tuple[Array, State], tuple[Kernels, _Trace, Array | None]]:
+    cells, dtype, peepholes = state[0].shape[1], options.matmul.dtype, kernels.peepholes
+    scale, shift = _scale_and_shift(cells)
+    recurrent = kernels.recurrent.astype(dtype)
+    projection = None if kernels.projection is None else kernels.projection.astype(dtype)
+    bias = kernels.bias + _by_gate(cells, 0, 0, 1, 0)
+
     def step(state: State, now: tuple[Array, Array | None]) -> tuple[State, _Trace]:
-        gates, reset = now
-        before = clear(state[0], reset), clear(state[1], reset)
-        gates = gates + options.matmul(before[1], kernels.recurrent)
-        cell, activation = _cell(gates, before[0], kernels.peepholes, options.cell_clip)
-        output = activation
-        if kernels.projection is not None:
-            output = _clip(options.matmul(activation, kernels.projection), options.projection_clip)
-        return (cell, output), _Trace(before, gates, activation, output)
+        drive, reset = now
+        old_cell, old_output = clear(state[0], reset), clear(state[1], reset).astype(dtype)
+        drive = drive + bias + options.matmul(old_output, recurrent)
+        if peepholes is not None:
+            nothing = jnp.zeros_like(old_cell)
+            drive += jnp.concatenate([peepholes[0] * old_cell, nothing, peepholes[1] * old_cell, nothing], axis=1)
+        gates = jnp.tanh(drive * scale) * scale + shift
+        admit, candidate, forget, emit = jnp.split(gates, 4, axis=1)
+        cell = _clip(forget * old_cell + admit * candidate, options.cell_clip)
+        if peepholes is not None:
+            emit = jax.nn.sigmoid(drive[:, 3 * cells :] + peepholes[2] * cell)
+            gates = jnp.concatenate([admit, candidate, forget, emit], axis=1)
+        squashed = jnp.tanh(cell)
+        output, activation = emit * squashed, None
+        if projection is not None:
+            activation = output.astype(dtype)
+            output = _clip(options.matmul(activation, projection), options.projection_clip)
+        kept_cell = cell if options.cell_clip or peepholes is not None else None
+        return (cell, output), _Trace(old_cell, old_output, gates.astype(dtype), kept_cell, squashed, activation, output)
 
     state, trace = lax.scan(step, state, (input_gates, resets))
-    return (trace.output, state), (kernels, trace, resets)
+    return (trace.output, state), (Kernels(recurrent, bias, projection, peepholes), trace, resets)
 
 
 def _backward(
     options: Options, saved: tuple[Kernels, _Trace, Array | None], gradients: tuple[Array, State]
 ) -> tuple[Kernels, Array, State, None]:
     kernels, trace, resets = saved
-    matmul = options.matmul
+    matmul, peepholes = options.matmul, kernels.peepholes
+    scale, shift = _scale_and_shift(trace.old_cell.shape[2])
 
-    def step(d_state: State, now: tuple[_Trace, Array, Array | None]) -> tuple[State, tuple[Array, Array, Array]]:
+    def step(d_state: State, now: tuple[_Trace, Array, Array | None]) -> tuple[State, tuple[Array, Array]]:
         trace, d_output, reset = now
         d_activation = d_output = d_output + d_state[1]
         if kernels.projection is not None:
-            if options.projection_clip:
-                d_output = jnp.where(jnp.abs(trace.output) < options.projection_clip, d_output, 0)
+            d_output = _within(options.projection_clip, trace.output, d_output)
             d_activation = matmul(d_output, kernels.projection.T)
-        cell = functools.partial(_cell, bound=options.cell_clip)
-        _, pull_back = jax.vjp(cell, trace.gates, trace.before[0], kernels.peepholes)
-        d_gates, d_cell, d_peepholes = pull_back((d_state[0], d_activation))
-        d_state = clear(d_cell, reset), clear(matmul(d_gates, kernels.recurrent.T), reset)
-        return d_state, (d_gates, d_output, d_peepholes)
+        gates = trace.gates.astype(jnp.float32)
+        admit, candidate, forget, emit = jnp.split(gates, 4, axis=1)
+        d_emit = d_activation * trace.squashed_cell
+        d_cell = d_state[0] + d_activation * emit * (1 - trace.squashed_cell**2)
+        if peepholes is not None:
+            d_cell += peepholes[2] * d_emit * emit * (1 - emit)
+        if trace.cell is not None:
+            d_cell = _within(options.cell_clip, trace.cell, d_cell)
+        d_gates = jnp.concatenate([d_cell * candidate, d_cell * admit, d_cell * trace.old_cell, d_emit], axis=1)
+        d_drive = (d_gates * (scale**2 - (gates - shift) ** 2)).astype(matmul.dtype)
+        d_cell *= forget
+        if peepholes is not None:
+            d_admit, _, d_forget, _ = jnp.split(d_drive, 4, axis=1)
+            d_cell += peepholes[0] * d_admit + peepholes[1] * d_forget
+        return (clear(d_cell, reset), clear(matmul(d_drive, kernels.recurrent.T), reset)), (d_drive, d_output)
 
     def outer(inputs: Array, d_outputs: Array) -> Array:
         return matmul(inputs.reshape(-1, inputs.shape[2]).T, d_outputs.reshape(-1, d_outputs.shape[2]))
 
     d_outputs, d_state = gradients
-    d_state, (d_gates, d_outputs, d_peepholes) = lax.scan(step, d_state, (trace, d_outputs, resets), reverse=True)
-    d_kernels = Kernels(
-        outer(trace.before[1], d_gates),
-        None if kernels.projection is None else outer(trace.activation, d_outputs),
-        None if kernels.peepholes is None else d_peepholes.sum(axis=0),
-    )
-    return d_kernels, d_gates, d_state, None
+    d_state, (d_drive, d_outputs) = lax.scan(step, d_state, (trace, d_outputs, resets), reverse=True)
+    d_peepholes = None
+    if peepholes is not None:
+        d_admit, _, d_forget, d_emit = jnp.split(d_drive, 4, axis=2)
+        products = d_admit * trace.old_cell, d_forget * trace.old_cell, d_emit * trace.cell
+        d_peepholes = jnp.stack([product.sum(axis=(0, 1)) for product in products])
+    # A column of ones makes the bias's gradient one more row of the same product.
+    d_recurrent = outer(jnp.pad(trace.old_output, [(0, 0), (0, 0), (0, 1)], constant_values=1), d_drive)
+    d_projection = None if trace.activation is None else outer(trace.activation, d_outputs)
+    return Kernels(d_recurrent[:-1], d_recurrent[-1], d_projection, d_peepholes), d_drive.astype(jnp.float32), d_state, None
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -45,7 +45,8 @@ class Network(Part):
             table = next((shared for shared in self.head.tables() if shared.name == VECTORS), table)
         spelled = config.encoder.kind == "char-cnn"
         self.encoder: Encoder = CharCNN(config.char_cnn, config.core.width, self.matmul) if spelled else WordTable(table)
-        self.core = Core(table.shape[1], config.core, self.matmul)
+        self.input_width = table.shape[1]
+        self.core = Core(self.input_width, config.core, self.matmul)
 
     def _head(self, table_init: Init) -> Head:
         head, width = self.config.head, self.config.core.output_width
@@ -64,7 +65,7 @@ class Network(Part):
             "head": self.head.plan_loss(lexicon.ids[batch.targets.ravel()], lexicon, noise),
             "mask": batch.mask,
             "resets": batch.inputs == START_ID if self.config.train.reset_state else None,
-            "at_boundary": (batch.targets[-1] == END_ID) & batch.mask[-1],
+            "at_boundary": batch.targets[-1] == END_ID,
         }
 
     def lookups(self, feed: Feed) -> dict[str, Lookup]:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import platform
 from pathlib import Path
 
@@ -19,6 +20,8 @@ def set_up() -> None:
     if not jax.config.jax_compilation_cache_dir:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("limits-lm") / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if "xla_cpu_prefer_vector_width" not in (flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512".strip()  # where the CPU has them
     if platform.libc_ver()[0] == "glibc":
         # XLA allocates a step's scratch memory anew each time. By default glibc hands it back to the kernel,
         # and faulting it in again takes up to half of a step on a CPU.

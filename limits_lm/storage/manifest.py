@@ -64,3 +64,14 @@ def check_files(folder: Path, manifest: Manifest, hash_up_to_bytes: float = floa
             raise UserError(f"{path} is damaged or truncated: {size:,} bytes instead of {expected['bytes']:,}")
         if size <= hash_up_to_bytes and sha256(path) != expected["sha256"]:
             raise UserError(f"{path} is damaged: its checksum does not match")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}") from None
+
+
+def write_json(path: Path, value: Any) -> None:
+    path.write_bytes(json.dumps(value, indent=1, ensure_ascii=False).encode() + b"\n")

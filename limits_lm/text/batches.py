@@ -24,14 +24,14 @@ class Batch(NamedTuple):
 
 class Batches:
     def __init__(
-        self, split: Split, streams: int, unroll: int, shuffle: bool, seed: int, share: slice = slice(None)
+        self, split: Split, streams: int, unroll: int, shuffle: bool, seed: int, share: range | None = None
     ) -> None:
-        """`share` selects the streams that this host reads."""
+        """`share` is the streams that this host reads. Any past the last are empty, so that devices get equal parts."""
         self._split, self._unroll, self._shuffle, self._seed = split, unroll, shuffle, seed
         self.tokens_an_epoch = len(split.ids)
-        self._bounds = np.arange(streams + 1) * self.tokens_an_epoch // streams
-        self._lengths = np.diff(self._bounds)
-        self._share = share
+        self._lengths = np.diff(np.arange(streams + 1) * self.tokens_an_epoch // streams)
+        own = np.array(share or range(streams))[:, None]
+        self._starts, self._stops = (np.minimum(own + edge, streams) * self.tokens_an_epoch // streams for edge in (0, 1))
         self.steps_an_epoch = -(-int(self._lengths.max()) // unroll)
         self._epoch, self._read = -1, (-1, -1)
 
@@ -49,14 +49,15 @@ class Batches:
         return Batch(*(rows[window] for rows in self._rows))
 
     def _read_rows(self, epoch: int, first: int) -> Batch:
-        times = np.arange(first, first + _STEPS_A_READ * self._unroll)
-        positions = np.minimum(self._bounds[:-1][self._share, None] + times, self.tokens_an_epoch - 1)
+        positions = self._starts + np.arange(first, first + _STEPS_A_READ * self._unroll)
+        mask = positions < self._stops
+        positions %= self.tokens_an_epoch
         if self._shuffle:
             self._order_sentences(epoch)
             positions += self._shifts[np.searchsorted(self._shuffled_ends, positions, side="right")]
         ids = self._split.ids
         # Position -1 is the last `</S>`, so the first sentence starts like every other.
-        rows = as_inputs(ids[positions - 1]), ids[positions], times < self._lengths[self._share, None]
+        rows = as_inputs(ids[positions - 1]), ids[positions], mask
         return Batch(*(np.ascontiguousarray(row.T) for row in rows))
 
     def _order_sentences(self, epoch: int) -> None:

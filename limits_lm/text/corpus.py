@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class Corpus:
             pieces = np.split(ids, np.flatnonzero(ids == 0)[:-1] + 1)[share::shares]
             yield [[words[id] for id in piece[:-1].tolist()] for piece in pieces]
 
-    def description(self) -> dict[str, object]:
+    def description(self) -> dict[str, Any]:
         """What a model records of its data. The checksums cover what training reads."""
         files = self.manifest["files"]
 

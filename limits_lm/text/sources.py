@@ -98,3 +98,8 @@ def _dataset_lines(source: str, column: str, arguments: dict[str, Any]) -> Itera
         raise
     except Exception as error:  # datasets, Arrow and the Hub's client share no base class
         raise UserError(f"cannot read {source}: {error}") from error
+
+
+def read_sources(sources: Sources, encoding: str = "utf-8") -> Iterator[Lines]:
+    """A missing file is reported at once, not when its turn comes."""
+    return (lines for source in find_sources(sources) for lines in read_source(source, encoding, split="test"))

@@ -32,7 +32,7 @@ class Encoded:
     def starts(self) -> np.ndarray:
         return np.cumsum(self.lengths) - self.lengths
 
-    @property
+    @functools.cached_property
     def inputs(self) -> np.ndarray:
         return as_inputs(np.roll(self.ids, 1))
 

@@ -47,3 +47,8 @@ def copies(weights: dict[str, jax.Array]) -> list[dict[str, jax.Array]]:
         {name: array.addressable_shards[index].data for name, array in weights.items()}
         for index in range(jax.local_device_count())
     ]
+
+
+def split(array: np.ndarray) -> jax.Array:
+    """One row to each local device."""
+    return jax.device_put(array, NamedSharding(on_local_devices().mesh, PartitionSpec(AXIS)))

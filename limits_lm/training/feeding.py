@@ -16,16 +16,17 @@ class Feeder:
         """`devices` are this host's; `streams` are all hosts'."""
         train = blueprint.config.train
         self._network, self._lexicon, self._seed = blueprint.network, corpus.lexicon, seed
-        self._streams, self._devices = streams, devices
-        self.share = slice(host * streams // hosts, (host + 1) * streams // hosts)
+        self._streams = streams
+        self.streams_a_device = -(-streams // (devices * hosts))
+        self.share = range(host * devices * self.streams_a_device, (host + 1) * devices * self.streams_a_device)
         self.batches = Batches(corpus.splits["train"], streams, train.unroll, train.shuffle, seed, self.share)
 
     def plan(self, step: int) -> list[Feed]:
         """A feed for each device, not yet padded. It depends only on the seed and the step."""
         rng = np.random.default_rng([self._seed, step, 1])
-        seeds = rng.integers(2**32, size=self._streams, dtype=np.uint32)[self.share]
+        seeds = rng.integers(2**32, size=self._streams, dtype=np.uint32).take(np.arange(self.share.start, self.share.stop), mode="clip")
         noise, batch = self._network.head.draw(rng), self.batches[step]
-        each = len(seeds) // self._devices
+        each = self.streams_a_device
         return [
             self._network.plan(Batch(*(rows[:, own] for rows in batch)), self._lexicon, noise) | {"dropout_seeds": seeds[own]}
             for own in (slice(start, start + each) for start in range(0, len(seeds), each))

@@ -86,7 +86,7 @@ class Step:
         if train.reset_state:
             weights[START_STATE] = jnp.zeros_like(weights[START_STATE])
         else:
-            weights[START_STATE], start_mass = _track_start(weights[START_STATE], start_mass, new_carry, feed["at_boundary"])
+            weights[START_STATE], start_mass = _track_start(weights[START_STATE], start_mass, new_carry, feed)
         total = jnp.where(jnp.isfinite(norm), lax.psum(mean, AXIS) * self.streams, jnp.nan)
         return State(weights, accumulators, optimizer, start_mass), new_carry, total
 
@@ -98,9 +98,9 @@ class Step:
         return gradients | {name: scale * value for name, value in clipped.items()}, norm
 
 
-def _track_start(start: Array, mass: Array, carry: Array, at_boundary: Array) -> tuple[Array, Array]:
+def _track_start(start: Array, mass: Array, carry: Array, feed: Feed) -> tuple[Array, Array]:
     """A running mean of the states between sentences. Others count a little, for text that is one long line."""
-    shares = at_boundary + 1e-4
+    shares = (feed["at_boundary"] + 1e-4) * feed["mask"][0]
     added, total = lax.psum((shares.sum(), (shares[:, None] * carry).sum(axis=0)), AXIS)
     mass = _START_MEMORY * mass + added
     return start + (total - added * start) / mass, mass

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from limits_lm.nn.arithmetic import Matmul, blocked_log_sum_exp, in_pieces
+from limits_lm.nn.arithmetic import Matmul, blocked_log_sum_exp, in_pieces, log_sum_exp
 from limits_lm.nn.feeds import Feed, Ragged
 from limits_lm.nn.heads.base import Head, Output
 from limits_lm.nn.weights import Init, Part, Weights
@@ -38,7 +38,7 @@ class Cluster(Part):
     def log_probability(self, hidden: Array, choices: Array, training: bool) -> Array:
         hidden, vectors, bias = self._narrowed(hidden), self.vectors, self.bias
         if training:
-            total = in_pieces(lambda piece: jax.nn.logsumexp(self._logits(piece), axis=1), len(bias), hidden)
+            total = in_pieces(lambda piece: log_sum_exp(self._logits(piece)), len(bias), hidden)
         else:
             total = blocked_log_sum_exp(self.matmul, hidden, vectors, bias)
         return (hidden * vectors[choices]).sum(axis=1) + bias[choices] - total

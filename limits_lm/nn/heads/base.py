@@ -1,7 +1,7 @@
 """What every head provides."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +22,9 @@ class Head(Part):
 
     Targets are vocabulary ids, and hidden states are [tokens, width].
     """
+
+    # The batch sizes at which to compute normalisers.
+    normaliser_rows: ClassVar[tuple[int, ...]] = (16, 128, 1024)
 
     def tables(self) -> list[Table]:
         return []

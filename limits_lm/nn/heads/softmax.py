@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from limits_lm.config import Config
-from limits_lm.nn.arithmetic import EXCLUDED, Matmul, blocked_log_sum_exp, in_pieces
+from limits_lm.nn.arithmetic import EXCLUDED, Matmul, blocked_log_sum_exp, in_pieces, log_sum_exp
 from limits_lm.nn.encoders import CharCNN, Encoder
 from limits_lm.nn.feeds import Feed
 from limits_lm.nn.heads.base import WORD_VECTORS, Head, Output
@@ -94,9 +94,10 @@ class Softmax(Head):
         noise_vectors, noise_bias, _ = words("noise", slice(len(hidden), None))
 
         def against_noise(hidden: Array, targets: Array) -> Array:
-            logits = self.matmul(hidden, noise_vectors.T) + noise_bias
-            logits = jnp.where(targets[:, None] == feed["noise"], EXCLUDED, logits)
-            mass = jax.nn.logsumexp(logits, axis=1)
+            # Added rather than selected, so that the backward pass needs no mask.
+            hits = jnp.where(targets[:, None] == feed["noise"], EXCLUDED, 0)
+            logits = self.matmul(hidden, noise_vectors.T) + noise_bias + hits
+            mass = log_sum_exp(logits)
             return jnp.stack([mass, jax.nn.softplus(logits).sum(axis=1) if self.logistic else mass], axis=1)
 
         true = (hidden * target_vectors).sum(axis=1) + target_bias

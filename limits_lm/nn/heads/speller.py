@@ -4,6 +4,8 @@ Its score is the probability of the spelling. Some of that mass goes to strings 
 so the normaliser is the sum over the vocabulary.
 """
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +26,7 @@ _RING = 2 * _WORDS_A_TRIE
 
 
 class Speller(Head):
+    normaliser_rows: ClassVar[tuple[int, ...]] = (1,)  # each row walks the whole vocabulary
     width: int
     cells: int
     matmul: Matmul

@@ -1,0 +1,91 @@
+"""`load`: a bundle, a run, an ARPA file, `builtin` or `hf://owner/name` becomes a `Model`."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from limits_lm.errors import UserError
+from limits_lm.inference.model import Model
+from limits_lm.inference.scorer import Scorer
+from limits_lm.storage.arrays import HASH_ON_OPEN_BYTES
+from limits_lm.storage.checkpoints import WEIGHTS, Checkpoints
+from limits_lm.storage.manifest import Manifest, check_files, read_json, read_manifest
+from limits_lm.storage.outputs import PathLike
+from limits_lm.text.sources import HUB
+from limits_lm.text.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from limits_lm.config import Precision
+
+BUILTIN = "builtin"
+FACTS = ("data", "training", "measured")
+
+
+def is_named(model: PathLike) -> bool:
+    """Whether it is found by name on any machine. A folder called `builtin` is written `./builtin`."""
+    return isinstance(model, str) and (model == BUILTIN or model.startswith(HUB))
+
+
+def locate(model: PathLike) -> Path:
+    if not is_named(model):
+        path = Path(model).expanduser()
+        if not path.exists():
+            raise UserError(f"no model at {model}; give a bundle, a run, an ARPA file, {BUILTIN} or {HUB}owner/name")
+        return path
+    if model == BUILTIN:
+        return Path(__file__).parents[1] / BUILTIN
+    if not (hub := re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@(.+))?", os.fspath(model))):
+        raise UserError(f"{model} is not of the form {HUB}OWNER/NAME[@REVISION]")
+    import huggingface_hub
+
+    try:
+        # The manifest comes first, so that someone else's kind of model is refused before it is downloaded.
+        huggingface_hub.hf_hub_download(hub[1], "limits-lm.json", revision=hub[2])
+        return Path(huggingface_hub.snapshot_download(hub[1], revision=hub[2]))
+    except Exception as error:  # the Hub's client and its transport share no base class
+        raise UserError(f"cannot download the bundle {model}: {error}") from error
+
+
+def load(model: PathLike, *, precision: "Precision" = "float32", language: str | None = None, encoding: str = "utf-8") -> Model:
+    """A run means its best checkpoint on validation text, or else its last.
+
+    `language` is for `raw` text, by default that of the model's corpus. `encoding` is an ARPA file's.
+    """
+    path = locate(model)
+    if not path.is_dir():
+        from limits_lm.inference.backoff import NgramScorer
+        from limits_lm.ngram.arpa import read_arpa
+
+        return Model(NgramScorer(*read_arpa(path, encoding)), {}, language)
+    manifest = read_manifest(path, "bundle", "run")
+    check_files(path, manifest, HASH_ON_OPEN_BYTES if manifest.get("kind") == "n-gram" else float("inf"))
+    facts = {key: manifest[key] for key in FACTS if key in manifest}
+    return Model(_scorer(path, manifest, facts, precision), facts, language)
+
+
+def _scorer(path: Path, manifest: Manifest, facts: dict[str, Any], precision: "Precision") -> Scorer:
+    vocabulary = Vocabulary.load(path)
+    if manifest.get("kind") == "n-gram":
+        from limits_lm.inference.backoff import NgramScorer
+
+        return NgramScorer.load(path, vocabulary)
+    if manifest.get("kind") == "ensemble":
+        from limits_lm.inference.mixture import Mixture
+
+        return Mixture.load(path, vocabulary, lambda member: load(member, precision=precision).scorer)
+
+    from limits_lm.config import build_config
+    from limits_lm.inference.neural import NeuralScorer
+    from limits_lm.storage.bundles import CONFIG_FILE, load_weights
+
+    if manifest["format"] == "bundle":
+        settings, arrays = read_json(path / CONFIG_FILE), load_weights(path)
+    else:
+        checkpoints, settings = Checkpoints(path), manifest["config"]
+        progress, arrays = checkpoints.first_intact(checkpoints.best_first(), np.asarray, WEIGHTS)
+        done = {"steps": progress.step, "tokens": progress.tokens, "seconds": round(progress.seconds, 1)}
+        facts["training"] = manifest["training"] | done | {"valid_perplexity": progress.valid_perplexity}
+    return NeuralScorer.from_arrays(build_config(settings), vocabulary, arrays, str(path), precision)

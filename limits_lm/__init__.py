@@ -4,39 +4,28 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from limits_lm.errors import UserError
-    from limits_lm.inference.ensembles import ensemble
-    from limits_lm.inference.loading import load
-    from limits_lm.inference.model import Model
-    from limits_lm.release.bundling import export, train_ngram, verify
-    from limits_lm.release.google import import_google_lm1b
-    from limits_lm.release.report import report
-    from limits_lm.text.preparing import prepare
-    from limits_lm.training.demo import demo, prepare_demo_corpus
-    from limits_lm.training.loop import train
-    from limits_lm.training.sizes import info
+    from limits_lm.errors import UserError as UserError
+    from limits_lm.inference.ensembles import ensemble as ensemble
+    from limits_lm.inference.loading import load as load
+    from limits_lm.inference.model import Model as Model
+    from limits_lm.release.bundling import export as export
+    from limits_lm.release.bundling import verify as verify
+    from limits_lm.release.google import import_google_lm1b as import_google_lm1b
+    from limits_lm.release.report import report as report
+    from limits_lm.storage.downloads import download as download
+    from limits_lm.text.preparing import prepare as prepare
+    from limits_lm.training.demo import demo as demo
+    from limits_lm.training.demo import prepare_demo_corpus as prepare_demo_corpus
+    from limits_lm.training.loop import train as train
+    from limits_lm.training.ngrams import train_ngram as train_ngram
+    from limits_lm.training.sizes import info as info
 
 __version__ = "0.1.0"
-__all__ = [
-    "Model",
-    "UserError",
-    "demo",
-    "ensemble",
-    "export",
-    "import_google_lm1b",
-    "info",
-    "load",
-    "prepare",
-    "prepare_demo_corpus",
-    "report",
-    "train",
-    "train_ngram",
-    "verify",
-]
 _HOMES = {
     "Model": "inference.model",
     "UserError": "errors",
     "demo": "training.demo",
+    "download": "storage.downloads",
     "ensemble": "inference.ensembles",
     "export": "release.bundling",
     "import_google_lm1b": "release.google",
@@ -46,9 +35,10 @@ _HOMES = {
     "prepare_demo_corpus": "training.demo",
     "report": "release.report",
     "train": "training.loop",
-    "train_ngram": "release.bundling",
+    "train_ngram": "training.ngrams",
     "verify": "release.bundling",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
@@ -58,4 +48,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(_HOMES)

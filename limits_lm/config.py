@@ -16,6 +16,7 @@ PRESETS = Path(__file__).parent / "presets"
 DEFAULT_PRESET = "fast"
 Precision = Literal["auto", "float32", "bfloat16", "fastest"]
 Settings = dict[str, Any]
+Overrides = Mapping[str, Any] | Iterable[str]
 
 
 class Section(pydantic.BaseModel):
@@ -147,9 +148,12 @@ def toml_settings(text: str, source: str, corpus_tokens: int) -> Settings:
     return settings
 
 
-def parse_overrides(overrides: Iterable[str]) -> Settings:
-    settings: Settings = {}
-    for override in overrides:
+def with_overrides(settings: Settings, overrides: Overrides) -> Settings:
+    """`overrides` are a mapping, or `KEY=VALUE` strings whose values are TOML."""
+    if isinstance(overrides, Mapping):
+        return settings | dict(_dotted(overrides))
+    settings = dict(settings)
+    for override in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, value = (part.strip() for part in override.partition("="))
         if not equals:
             raise UserError(f"--set takes KEY=VALUE, not {override!r}")

@@ -62,7 +62,9 @@ class Decoder:
             contexts, rows = start, np.zeros(len(live), np.int64)
             for length in range(self.max_words):
                 logprobs = self._allowed(contexts, length)
-                words = np.array([sampler.choose(logprobs[row], rngs[index]) for index, row in zip(live, rows, strict=True)])
+                words = np.array(
+                    [sampler.choose(logprobs[row], rngs[index]) for index, row in zip(live, rows, strict=True)]
+                )
                 live, rows, words = (array[words != END_ID] for array in (live, rows, words))
                 if not len(live):
                     break
@@ -78,7 +80,9 @@ class Decoder:
         finished: list[tuple[float, list[int]]] = []
         for length in range(self.max_words + 1):
             candidates = totals[:, None] + self._allowed(contexts, length)
-            finished += [(total, words) for total, words in zip(candidates[:, END_ID], live, strict=True) if total > -np.inf]
+            finished += [
+                (total, words) for total, words in zip(candidates[:, END_ID], live, strict=True) if total > -np.inf
+            ]
             finished = sorted(finished, reverse=True)[:count]
             candidates[:, END_ID] = -np.inf
             chosen = best(candidates.ravel(), width)

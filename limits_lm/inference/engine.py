@@ -21,8 +21,8 @@ from limits_lm.text.spelling import Lexicon
 
 MAX_SEQUENCES = 1024  # in one trie
 _RING = 2 * MAX_SEQUENCES
-_WIDTHS, _STEPS_A_CALL = (1, 8, 64), 32
-_ROWS, _DECODING_ROWS = (16, 128, 1024), (1, 16)
+_WIDTHS, _STEPS_A_CALL = (2, 8, 64), 32  # XLA has no fast product for a single row
+_ROWS, _DECODING_ROWS = (16, 128, 1024), (2, 16)
 
 
 def _encode(encoder: Encoder | None, weights: Weights, feed: Feed) -> Array:
@@ -35,7 +35,9 @@ def _step(network: Network, states: Array, vectors: Array) -> tuple[Array, Array
     return jnp.stack(outputs, axis=2)[0], states
 
 
-def _walk(network: Network, slots: Array, vectors: Array, parents: Array, place: Array, steps: Array) -> tuple[Array, Array]:
+def _walk(
+    network: Network, slots: Array, vectors: Array, parents: Array, place: Array, steps: Array
+) -> tuple[Array, Array]:
     """Up to `_STEPS_A_CALL` steps of a schedule, from `place` on. Returns the slots and every layer's outputs."""
     width = parents.shape[1]
 
@@ -65,7 +67,9 @@ class Programs:
         self.read_slot = jax.jit(lambda slots, slot: slots[slot])
         self.log_score = jax.jit(lambda weights, *rest: bind(weights).head.log_score(*rest))
         self.log_normaliser = jax.jit(lambda weights, *rest: bind(weights).head.log_normaliser(*rest))
-        self.next_logprobs = jax.jit(lambda weights, *rest: jax.nn.log_softmax(bind(weights).head.all_log_scores(*rest)))
+        self.next_logprobs = jax.jit(
+            lambda weights, *rest: jax.nn.log_softmax(bind(weights).head.all_log_scores(*rest))
+        )
 
 
 def _chunks(count: int, sizes: tuple[int, ...]) -> Iterator[tuple[np.ndarray, int]]:
@@ -125,7 +129,9 @@ class Engine:
     @functools.cached_property
     def _output(self) -> Output:
         weights = self.weights | self.spelled_output_vectors()
-        return jax.device_put(self._programs.blueprint.bind(weights).head.output(weights, self._vocabulary), self._device)
+        return jax.device_put(
+            self._programs.blueprint.bind(weights).head.output(weights, self._vocabulary), self._device
+        )
 
     def walk(self, trie: Trie, vectors: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each node's outputs [nodes, layers, width], and the last node's state. Symbols are rows of `vectors`."""
@@ -146,7 +152,11 @@ class Engine:
 
     def step(self, states: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One word further: every layer's outputs, and the new states."""
-        return _in_chunks(lambda rows: self._programs.step(self.weights, states[rows], vectors[rows]), np.arange(len(states)), _DECODING_ROWS)
+        return _in_chunks(
+            lambda rows: self._programs.step(self.weights, states[rows], vectors[rows]),
+            np.arange(len(states)),
+            _DECODING_ROWS,
+        )
 
     def log_scores(self, hidden: np.ndarray, nodes: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Of each target after `hidden[node]`."""

@@ -8,11 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from limits_lm.errors import UserError
+from limits_lm.inference.backoff import NgramScorer
+from limits_lm.inference.mixture import MEMBERS_FILE, Mixture
 from limits_lm.inference.model import Model
 from limits_lm.inference.scorer import Scorer
+from limits_lm.ngram.arpa import read_arpa
+from limits_lm.ngram.table import Table
 from limits_lm.storage.arrays import HASH_ON_OPEN_BYTES
+from limits_lm.storage.bundles import CONFIG_FILE, load_weights
 from limits_lm.storage.checkpoints import WEIGHTS, Checkpoints
-from limits_lm.storage.manifest import Manifest, check_files, read_json, read_manifest
+from limits_lm.storage.manifest import MANIFEST, Manifest, check_files, read_json, read_manifest
 from limits_lm.storage.outputs import PathLike
 from limits_lm.text.sources import HUB
 from limits_lm.text.vocabulary import Vocabulary
@@ -43,22 +48,21 @@ def locate(model: PathLike) -> Path:
 
     try:
         # The manifest comes first, so that someone else's kind of model is refused before it is downloaded.
-        huggingface_hub.hf_hub_download(hub[1], "limits-lm.json", revision=hub[2])
+        huggingface_hub.hf_hub_download(hub[1], MANIFEST, revision=hub[2])
         return Path(huggingface_hub.snapshot_download(hub[1], revision=hub[2]))
     except Exception as error:  # the Hub's client and its transport share no base class
         raise UserError(f"cannot download the bundle {model}: {error}") from error
 
 
-def load(model: PathLike, *, precision: "Precision" = "float32", language: str | None = None, encoding: str = "utf-8") -> Model:
+def load(
+    model: PathLike, *, precision: "Precision" = "float32", language: str | None = None, encoding: str = "utf-8"
+) -> Model:
     """A run means its best checkpoint on validation text, or else its last.
 
     `language` is for `raw` text, by default that of the model's corpus. `encoding` is an ARPA file's.
     """
     path = locate(model)
     if not path.is_dir():
-        from limits_lm.inference.backoff import NgramScorer
-        from limits_lm.ngram.arpa import read_arpa
-
         return Model(NgramScorer(*read_arpa(path, encoding)), {}, language)
     manifest = read_manifest(path, "bundle", "run")
     check_files(path, manifest, HASH_ON_OPEN_BYTES if manifest.get("kind") == "n-gram" else float("inf"))
@@ -69,17 +73,21 @@ def load(model: PathLike, *, precision: "Precision" = "float32", language: str |
 def _scorer(path: Path, manifest: Manifest, facts: dict[str, Any], precision: "Precision") -> Scorer:
     vocabulary = Vocabulary.load(path)
     if manifest.get("kind") == "n-gram":
-        from limits_lm.inference.backoff import NgramScorer
-
-        return NgramScorer.load(path, vocabulary)
+        return NgramScorer(Table.open(path), vocabulary)
     if manifest.get("kind") == "ensemble":
-        from limits_lm.inference.mixture import Mixture
+        listed = read_json(path / MEMBERS_FILE)
+        names = [
+            entry["model"] if is_named(entry["model"]) else str(path.resolve() / entry["model"]) for entry in listed
+        ]
+        for name in names:
+            if not is_named(name) and not os.path.exists(name):
+                raise UserError(f"the ensemble {path} misses its member {os.path.normpath(name)}; move them together")
+        members = [(name, load(name, precision=precision).scorer) for name in names]
+        return Mixture(vocabulary, members, [entry["weight"] for entry in listed])
 
-        return Mixture.load(path, vocabulary, lambda member: load(member, precision=precision).scorer)
-
+    # Only a neural model needs JAX.
     from limits_lm.config import build_config
     from limits_lm.inference.neural import NeuralScorer
-    from limits_lm.storage.bundles import CONFIG_FILE, load_weights
 
     if manifest["format"] == "bundle":
         settings, arrays = read_json(path / CONFIG_FILE), load_weights(path)

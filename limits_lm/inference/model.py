@@ -10,9 +10,11 @@ import numpy as np
 from limits_lm.errors import UserError
 from limits_lm.inference import perplexity, scores
 from limits_lm.inference.decoding import Decoder, Sampler, best
+from limits_lm.inference.embeddings import write_embeddings
 from limits_lm.inference.pairs import accuracy, read_pairs
 from limits_lm.inference.scorer import Scorer
 from limits_lm.inference.scores import Score
+from limits_lm.storage.outputs import PathLike, new_file
 from limits_lm.text.reading import Lines
 from limits_lm.text.sources import Sources, read_sources
 from limits_lm.text.tokenising import START, Sentences, Tokeniser, canonical
@@ -23,7 +25,6 @@ if TYPE_CHECKING:
 
 Format = Literal["jsonl", "lm-zoo", "kaldi"]
 _LINES_A_BLOCK = 4096
-
 
 
 def _blocks_of(sentences: Iterable[str] | str) -> Iterator[Lines]:
@@ -58,13 +59,17 @@ class Model:
     def _words(self, text: str, raw: bool) -> list[str]:
         return next(self.tokenise([Lines([text], "the text")], raw))[0]
 
-    def _scores(self, blocks: Iterable[Sentences], batch_size: int | None = None, normalize: bool = True) -> Iterator[Score]:
+    def _scores(
+        self, blocks: Iterable[Sentences], batch_size: int | None = None, normalize: bool = True
+    ) -> Iterator[Score]:
         _at_least(1, batch_size=batch_size)
         for block in filter(None, blocks):
             size = batch_size or len(block)
             for sentences in (block[start : start + size] for start in range(0, len(block), size)):
                 text = self.vocabulary.encode(sentences)
-                yield from scores.split_scores(sentences, text, perplexity.finite_logprobs(self.scorer, text, normalize))
+                yield from scores.split_scores(
+                    sentences, text, perplexity.finite_logprobs(self.scorer, text, normalize)
+                )
 
     def stream(
         self, sentences: Iterable[str], *, raw: bool = False, batch_size: int | None = None, unnormalized: bool = False
@@ -101,10 +106,18 @@ class Model:
             if format == "kaldi":
                 yield "".join(map(scores.kaldi_line, results, keys))
             else:
-                yield "".join(map(scores.json_line, results) if format == "jsonl" else map(scores.lm_zoo_rows, results, numbers))
+                yield "".join(
+                    map(scores.json_line, results) if format == "jsonl" else map(scores.lm_zoo_rows, results, numbers)
+                )
 
     def evaluate(
-        self, sentences: Iterable[str], *, raw: bool = False, carry_state: bool = False, sample: float | None = None, seed: int = 0
+        self,
+        sentences: Iterable[str],
+        *,
+        raw: bool = False,
+        carry_state: bool = False,
+        sample: float | None = None,
+        seed: int = 0,
     ) -> dict[str, Any]:
         """`perplexity`, `sentences`, `tokens` and `oov`. With `sample`, an estimate and its interval."""
         return perplexity.evaluate(self.scorer, self.tokenise(_blocks_of(sentences), raw), carry_state, sample, seed)
@@ -119,7 +132,9 @@ class Model:
         sample: float | None = None,
         seed: int = 0,
     ) -> dict[str, Any]:
-        return perplexity.evaluate(self.scorer, self.tokenise(read_sources(text, encoding), raw), carry_state, sample, seed)
+        return perplexity.evaluate(
+            self.scorer, self.tokenise(read_sources(text, encoding), raw), carry_state, sample, seed
+        )
 
     def continuation_logprob(self, prefix: str, continuation: str, *, raw: bool = False, end: bool = False) -> float:
         """Of the words of `continuation` after `prefix`; with `end`, of the sentence then ending too."""
@@ -204,9 +219,14 @@ class Model:
 
     def embed(self, sentences: Iterable[str], *, raw: bool = False) -> list[dict[str, Any]]:
         """For each sentence: `tokens` (`<S>` first), `word_vectors` [tokens, width], `layers` [layers, tokens, width]."""
-        return list(self.embeddings(self.tokenise(_blocks_of(sentences), raw)))
+        return list(self._embeddings(self.tokenise(_blocks_of(sentences), raw)))
 
-    def embeddings(self, blocks: Iterable[Sentences]) -> Iterator[dict[str, Any]]:
+    def embed_file(self, text: Sources, out: PathLike, *, raw: bool = False, encoding: str = "utf-8") -> dict[str, Any]:
+        """Writes `tokens`, `sentence_ids`, `word_vectors` and `layers` [tokens, layers, width] to a new `.npz` file."""
+        with new_file(out) as path:
+            return write_embeddings(self._embeddings(self.tokenise(read_sources(text, encoding), raw)), path)
+
+    def _embeddings(self, blocks: Iterable[Sentences]) -> Iterator[dict[str, Any]]:
         scorer = self.neural("embed")
         for block in filter(None, blocks):
             text = self.vocabulary.encode(block)
@@ -214,4 +234,8 @@ class Model:
             distinct = {word: row for row, word in enumerate(dict.fromkeys(itertools.chain.from_iterable(tokens)))}
             vectors = scorer.word_vectors(list(distinct))
             for words, states in zip(tokens, np.split(scorer.layer_states(text), text.starts[1:]), strict=True):
-                yield {"tokens": words, "word_vectors": vectors[[distinct[word] for word in words]], "layers": states.swapaxes(0, 1)}
+                yield {
+                    "tokens": words,
+                    "word_vectors": vectors[[distinct[word] for word in words]],
+                    "layers": states.swapaxes(0, 1),
+                }

@@ -62,14 +62,22 @@ class NeuralScorer(Scorer):
 
     @classmethod
     def from_arrays(
-        cls, config: Config, vocabulary: Vocabulary, arrays: dict[str, np.ndarray], source: str, precision: Precision = "float32"
+        cls,
+        config: Config,
+        vocabulary: Vocabulary,
+        arrays: dict[str, np.ndarray],
+        source: str,
+        precision: Precision = "float32",
     ) -> "NeuralScorer":
         """Empties `arrays` as they move to the device."""
         runtime.set_up()
         blueprint = Blueprint(config, vocabulary.counts, runtime.matmul_dtype(precision))
         blueprint.check(arrays, source)
         device = jax.local_devices()[0]
-        weights = {name: jax.device_put(arrays.pop(name).astype(np.float32, copy=False), device).block_until_ready() for name in list(arrays)}
+        weights = {
+            name: jax.device_put(arrays.pop(name).astype(np.float32, copy=False), device).block_until_ready()
+            for name in list(arrays)
+        }
         return cls(Programs(blueprint), vocabulary, [weights])
 
     @property
@@ -81,7 +89,9 @@ class NeuralScorer(Scorer):
         """One for each device. Weights are copied to the others only once a text is large enough to share."""
         spelled = self._engine.spelled_output_vectors()
         others = self._copies[1:] or [self.weights] * (jax.local_device_count() - 1)
-        placed = (jax.device_put(copy | spelled, device) for copy, device in zip(others, jax.local_devices()[1:], strict=True))
+        placed = (
+            jax.device_put(copy | spelled, device) for copy, device in zip(others, jax.local_devices()[1:], strict=True)
+        )
         return [self._engine, *(Engine(self._programs, copy, self.vocabulary.lexicon) for copy in placed)]
 
     def _lexicon(self, ids: np.ndarray, unknown_words: Sequence[str] = ()) -> Lexicon:
@@ -98,7 +108,9 @@ class NeuralScorer(Scorer):
             layers, state = engine.walk(trie, engine.input_vectors(self._lexicon(words, text.unknown_words)), state)
             yield Piece(tokens, layers, trie.node_of, state)
 
-    def token_logprobs(self, text: Encoded, normalize: np.ndarray, carried: dict[Scorer, Any] | None = None) -> np.ndarray:
+    def token_logprobs(
+        self, text: Encoded, normalize: np.ndarray, carried: dict[Scorer, Any] | None = None
+    ) -> np.ndarray:
         scores = np.empty(len(text.ids))
 
         def score(engine: Engine, group: Group, state: np.ndarray) -> np.ndarray:
@@ -154,7 +166,13 @@ class NeuralScorer(Scorer):
         """[tokens, layers, width]: the outputs after reading each of `text.inputs`."""
         engine = self._engine
         groups = _groups(text.lengths, MAX_SEQUENCES)
-        return np.concatenate([piece.layers[piece.node_of] for group in groups for piece in self._pieces(engine, text, group, engine.start)])
+        return np.concatenate(
+            [
+                piece.layers[piece.node_of]
+                for group in groups
+                for piece in self._pieces(engine, text, group, engine.start)
+            ]
+        )
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "neural", "parameters": self.blueprint.parameters, "config": self.blueprint.config.flat()}

@@ -35,4 +35,6 @@ def accuracy(phenomena: list[str], margins: np.ndarray) -> dict[str, Any]:
         return {"accuracy": correct / len(margins), "pairs": len(margins), "correct": correct, "ties": ties}
 
     names, owners = np.unique(phenomena, return_inverse=True)
-    return tally(margins) | {"phenomena": {str(name): tally(margins[owners == index]) for index, name in enumerate(names)}}
+    return tally(margins) | {
+        "phenomena": {str(name): tally(margins[owners == index]) for index, name in enumerate(names)}
+    }

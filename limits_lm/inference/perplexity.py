@@ -11,6 +11,8 @@ from limits_lm.inference.scorer import Scorer
 from limits_lm.text.tokenising import Sentences
 from limits_lm.text.vocabulary import UNKNOWN_ID, Encoded
 
+_NO_SENTENCES = "the text has no sentences"
+
 
 def perplexity(logprob_nats: float, tokens: int) -> float:
     return math.exp(min(-logprob_nats / tokens, 700))  # the most that a float holds
@@ -30,6 +32,14 @@ def finite_logprobs(
     if not np.isfinite(scores).all():
         raise UserError("the model gave a score that is not finite: its weights or its state have overflowed")
     return scores
+
+
+def text_logprobs(scorer: Scorer, blocks: Iterable[Sentences], carry_state: bool = False) -> np.ndarray:
+    carried: dict[Scorer, Any] | None = {} if carry_state else None
+    scores = [finite_logprobs(scorer, text, True, carried) for text in encoded_blocks(scorer, blocks)]
+    if not scores:
+        raise UserError(_NO_SENTENCES)
+    return np.concatenate(scores)
 
 
 def evaluate(
@@ -54,7 +64,7 @@ def evaluate(
         counts["tokens"] += len(text.ids)
         counts["oov"] += int(np.count_nonzero(text.targets == UNKNOWN_ID))
     if not (tokens := counts["tokens"]):
-        raise UserError("the text has no sentences")
+        raise UserError(_NO_SENTENCES)
     result: dict[str, Any] = {"perplexity": perplexity(total, tokens), **counts}
     if scorer.scores_spellings:
         result["raw_perplexity"] = perplexity(raw_total, tokens)

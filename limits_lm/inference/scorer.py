@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from limits_lm.storage.bundles import seal_bundle
 from limits_lm.text.vocabulary import Encoded, Vocabulary
 
 Contexts = Any  # what a scorer keeps of each of several prefixes
@@ -16,7 +17,9 @@ class Scorer(abc.ABC):
     scores_spellings = False  # its unnormalised scores are probabilities too, of spellings
 
     @abc.abstractmethod
-    def token_logprobs(self, text: Encoded, normalize: np.ndarray, carried: "dict[Scorer, Any] | None" = None) -> np.ndarray:
+    def token_logprobs(
+        self, text: Encoded, normalize: np.ndarray, carried: "dict[Scorer, Any] | None" = None
+    ) -> np.ndarray:
         """One for each token of `text`. Where `normalize` is false, the sum over the vocabulary may be skipped.
 
         Each sentence stands alone, unless `carried` is given: then the text is one stream,
@@ -41,4 +44,9 @@ class Scorer(abc.ABC):
 
     @abc.abstractmethod
     def save(self, folder: Path, half: bool) -> None:
-        """Writes its files of a bundle, but for the vocabulary."""
+        """Writes its own files of a bundle."""
+
+    def write_bundle(self, folder: Path, half: bool, facts: dict[str, Any]) -> None:
+        self.save(folder, half)
+        self.vocabulary.save(folder)
+        seal_bundle(folder, self.describe()["kind"], facts)

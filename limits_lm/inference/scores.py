@@ -45,7 +45,9 @@ class Score:
         return perplexity(self.logprob_nats, len(self._words) + 1)
 
     def as_dict(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("tokens", "token_logprobs_nats", "logprob_nats", "perplexity", "oov")}
+        return {
+            key: getattr(self, key) for key in ("tokens", "token_logprobs_nats", "logprob_nats", "perplexity", "oov")
+        }
 
     def __repr__(self) -> str:
         return f"Score({self.as_dict()})"
@@ -67,7 +69,9 @@ def lm_zoo_rows(score: Score, sentence_id: int) -> str:
     bits = [-nats / math.log(2) for nats in score.token_logprobs_nats]
     out = io.StringIO()
     rows = enumerate(zip([START, *tokens], [0.0, *bits], strict=True), 1)
-    csv.writer(out, delimiter="\t", lineterminator="\n").writerows((sentence_id, index, token, f"{value:.6f}") for index, (token, value) in rows)
+    csv.writer(out, delimiter="\t", lineterminator="\n").writerows(
+        (sentence_id, index, token, f"{value:.6f}") for index, (token, value) in rows
+    )
     return out.getvalue()
 
 

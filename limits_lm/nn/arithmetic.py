@@ -78,7 +78,9 @@ def blocked_log_sum_exp(matmul: Matmul, hidden: Array, vectors: Array, bias: Arr
     def add_block(block: Array, running: tuple[Array, Array]) -> tuple[Array, Array]:
         peak, total = running
         start = jnp.minimum(block * size, words - size)  # the last block overlaps the one before
-        fresh_bias = jnp.where(start + jnp.arange(size) >= block * size, lax.dynamic_slice_in_dim(bias, start, size), EXCLUDED)
+        fresh_bias = jnp.where(
+            start + jnp.arange(size) >= block * size, lax.dynamic_slice_in_dim(bias, start, size), EXCLUDED
+        )
         logits = matmul(hidden, lax.dynamic_slice_in_dim(vectors, start, size).T) + fresh_bias
         new_peak = jnp.maximum(peak, logits.max(axis=1))
         return new_peak, total * jnp.exp(peak - new_peak) + jnp.exp(logits - new_peak[:, None]).sum(axis=1)
@@ -91,7 +93,9 @@ def blocked_log_sum_exp(matmul: Matmul, hidden: Array, vectors: Array, bias: Arr
 def in_pieces(function: Callable[..., Array], words: int, *per_token: Array) -> Array:
     """Maps a function that makes `words` logits a token over pieces of the tokens, if all would be too many."""
     tokens = len(per_token[0])
-    pieces = next(n for n in range(1, tokens + 1) if n == tokens or (tokens % n == 0 and tokens // n * words <= _LOGITS_A_PIECE))
+    pieces = next(
+        n for n in range(1, tokens + 1) if n == tokens or (tokens % n == 0 and tokens // n * words <= _LOGITS_A_PIECE)
+    )
     if pieces == 1:
         return function(*per_token)
     stacked = [array.reshape(pieces, -1, *array.shape[1:]) for array in per_token]

@@ -36,7 +36,9 @@ class Layer(Part):
         return activations if self.projection is None else self.matmul(activations, self.projection)
 
 
-def _scan(step: Callable[[Array, Array], tuple[Array, Array]], state: Array, inputs: Array, resets: Array | None) -> tuple[Array, Array]:
+def _scan(
+    step: Callable[[Array, Array], tuple[Array, Array]], state: Array, inputs: Array, resets: Array | None
+) -> tuple[Array, Array]:
     return lax.scan(lambda state, now: step(lstm.clear(state, now[1]), now[0]), state, (inputs, resets))
 
 
@@ -63,7 +65,9 @@ class LSTM(Layer):
 
     def recur(self, gates: Array, state: Array, resets: Array | None = None) -> tuple[Array, Array]:
         kernels = lstm.Kernels(self.recurrent, self.bias, self.projection, self.peepholes)
-        outputs, last = lstm.recur(self.options, kernels, gates, (state[:, : self.cells], state[:, self.cells :]), resets)
+        outputs, last = lstm.recur(
+            self.options, kernels, gates, (state[:, : self.cells], state[:, self.cells :]), resets
+        )
         return outputs, jnp.concatenate(last, axis=1)
 
 

@@ -51,7 +51,9 @@ class WordTable(Encoder):
         return rows["inputs"]
 
 
-def spelling_bands(longest_first: np.ndarray, lexicon: Lexicon, overlap: int, limit: int, reach: int = 0) -> list[Ragged]:
+def spelling_bands(
+    longest_first: np.ndarray, lexicon: Lexicon, overlap: int, limit: int, reach: int = 0
+) -> list[Ragged]:
     """Each band's symbols and `overlap` more, for the words with at least `reach` symbols from its start."""
     spellings = np.full((len(longest_first), SLOTS + overlap), PAD, np.uint8)
     spellings[:, :SLOTS] = lexicon.spellings.take(longest_first, axis=0)

@@ -93,7 +93,9 @@ def _forward(
             activation = output.astype(dtype)
             output = _clip(options.matmul(activation, projection), options.projection_clip)
         kept_cell = cell if options.cell_clip or peepholes is not None else None
-        return (cell, output), _Trace(old_cell, old_output, gates.astype(dtype), kept_cell, squashed, activation, output)
+        return (cell, output), _Trace(
+            old_cell, old_output, gates.astype(dtype), kept_cell, squashed, activation, output
+        )
 
     state, trace = lax.scan(step, state, (input_gates, resets))
     return (trace.output, state), (Kernels(recurrent, bias, projection, peepholes), trace, resets)
@@ -141,11 +143,18 @@ def _backward(
     # A column of ones makes the bias's gradient one more row of the same product.
     d_recurrent = outer(jnp.pad(trace.old_output, [(0, 0), (0, 0), (0, 1)], constant_values=1), d_drive)
     d_projection = None if trace.activation is None else outer(trace.activation, d_outputs)
-    return Kernels(d_recurrent[:-1], d_recurrent[-1], d_projection, d_peepholes), d_drive.astype(jnp.float32), d_state, None
+    return (
+        Kernels(d_recurrent[:-1], d_recurrent[-1], d_projection, d_peepholes),
+        d_drive.astype(jnp.float32),
+        d_state,
+        None,
+    )
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def recur(options: Options, kernels: Kernels, input_gates: Array, state: State, resets: Array | None) -> tuple[Array, State]:
+def recur(
+    options: Options, kernels: Kernels, input_gates: Array, state: State, resets: Array | None
+) -> tuple[Array, State]:
     """Gates are [time, streams, 4 cells], ordered input, candidate, forget, output."""
     return _forward(options, kernels, input_gates, state, resets)[0]
 

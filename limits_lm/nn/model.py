@@ -44,7 +44,9 @@ class Network(Part):
             # A head without a vector for each word has nothing to share.
             table = next((shared for shared in self.head.tables() if shared.name == VECTORS), table)
         spelled = config.encoder.kind == "char-cnn"
-        self.encoder: Encoder = CharCNN(config.char_cnn, config.core.width, self.matmul) if spelled else WordTable(table)
+        self.encoder: Encoder = (
+            CharCNN(config.char_cnn, config.core.width, self.matmul) if spelled else WordTable(table)
+        )
         self.input_width = table.shape[1]
         self.core = Core(self.input_width, config.core, self.matmul)
 

@@ -1,4 +1,4 @@
-"""A bundle's weights, as safetensors: plain arrays, so loading runs no code."""
+"""A bundle's manifest, and its weights as safetensors: plain arrays, so loading runs no code."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,8 +8,13 @@ import numpy as np
 import safetensors.numpy
 
 from limits_lm.errors import UserError
+from limits_lm.storage.manifest import list_files, write_manifest
 
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "weights.safetensors"
+
+
+def seal_bundle(folder: Path, kind: str, facts: Mapping[str, Any]) -> None:
+    write_manifest(folder, "bundle", {"kind": kind, **facts, "files": list_files(folder)})
 
 
 def save_weights(folder: Path, weights: Mapping[str, Any], half: bool) -> None:

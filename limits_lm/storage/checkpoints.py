@@ -118,7 +118,9 @@ class Checkpoints:
                     raise ValueError(f"the checksum of {name} does not match")
                 yield name, np.asarray(tree.pop(_stored_name(name)))
 
-    def first_intact(self, steps: list[int], place: Callable[[np.ndarray], Any], prefix: str = "") -> tuple[Progress, dict[str, Any]]:
+    def first_intact(
+        self, steps: list[int], place: Callable[[np.ndarray], Any], prefix: str = ""
+    ) -> tuple[Progress, dict[str, Any]]:
         """The first of `steps` that reads back whole: its arrays under `prefix`, each passed through `place`."""
         for step in steps:
             try:

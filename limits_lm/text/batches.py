@@ -31,7 +31,9 @@ class Batches:
         self.tokens_an_epoch = len(split.ids)
         self._lengths = np.diff(np.arange(streams + 1) * self.tokens_an_epoch // streams)
         own = np.array(share or range(streams))[:, None]
-        self._starts, self._stops = (np.minimum(own + edge, streams) * self.tokens_an_epoch // streams for edge in (0, 1))
+        self._starts, self._stops = (
+            np.minimum(own + edge, streams) * self.tokens_an_epoch // streams for edge in (0, 1)
+        )
         self.steps_an_epoch = -(-int(self._lengths.max()) // unroll)
         self._epoch, self._read = -1, (-1, -1)
 

@@ -65,7 +65,9 @@ class Corpus:
         files = self.manifest["files"]
 
         def checksum(*names: str) -> str:
-            return hashlib.sha256("".join(files[name]["sha256"] for name in names if name in files).encode()).hexdigest()
+            return hashlib.sha256(
+                "".join(files[name]["sha256"] for name in names if name in files).encode()
+            ).hexdigest()
 
         return {
             "name": self.path.resolve().name,

@@ -86,7 +86,9 @@ def prepare(
         Vocabulary(words[:size].tolist(), counts[:size]).save(folder)
         (folder / UNKNOWN_WORDS_FILE).write_bytes("".join(f"{word}\n" for word in words[size:]).encode())
         new_ids = np.argsort(order).astype(np.int32)
-        splits = {name: _write_split(draft, new_ids, size, *split_files(folder, name)) for name, draft in drafts.items()}
+        splits = {
+            name: _write_split(draft, new_ids, size, *split_files(folder, name)) for name, draft in drafts.items()
+        }
         summary = {"vocab_size": size, "splits": splits}
         write_manifest(folder, "corpus", summary | {"raw": raw, "language": language, "files": list_files(folder)})
     return summary

@@ -35,7 +35,9 @@ def find_sources(sources: Sources) -> list[str]:
             continue
         name = os.path.expanduser(source)
         matches = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
-        files = [file for match in matches for file in (_visible_files(Path(match)) if os.path.isdir(match) else [match])]
+        files = [
+            file for match in matches for file in (_visible_files(Path(match)) if os.path.isdir(match) else [match])
+        ]
         if not files:
             hint = f"; a Hub dataset is written {HUB}{source}" if re.fullmatch(r"[\w-]+/[\w-]+", source) else ""
             raise UserError(f"no file matches {source}{hint}")

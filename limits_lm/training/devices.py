@@ -38,7 +38,9 @@ def run_replicated(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def viewed(array: jax.Array, sharding: NamedSharding) -> jax.Array:
     """The same replicated buffers, seen as this host's or as all hosts'. Nothing is copied."""
-    return jax.make_array_from_single_device_arrays(array.shape, sharding, [shard.data for shard in array.addressable_shards])
+    return jax.make_array_from_single_device_arrays(
+        array.shape, sharding, [shard.data for shard in array.addressable_shards]
+    )
 
 
 def copies(weights: dict[str, jax.Array]) -> list[dict[str, jax.Array]]:

@@ -12,7 +12,9 @@ _STEPS_TO_MEASURE = 48
 
 
 class Feeder:
-    def __init__(self, blueprint: Blueprint, corpus: Corpus, streams: int, seed: int, devices: int, host: int = 0, hosts: int = 1) -> None:
+    def __init__(
+        self, blueprint: Blueprint, corpus: Corpus, streams: int, seed: int, devices: int, host: int = 0, hosts: int = 1
+    ) -> None:
         """`devices` are this host's; `streams` are all hosts'."""
         train = blueprint.config.train
         self._network, self._lexicon, self._seed = blueprint.network, corpus.lexicon, seed
@@ -24,11 +26,14 @@ class Feeder:
     def plan(self, step: int) -> list[Feed]:
         """A feed for each device, not yet padded. It depends only on the seed and the step."""
         rng = np.random.default_rng([self._seed, step, 1])
-        seeds = rng.integers(2**32, size=self._streams, dtype=np.uint32).take(np.arange(self.share.start, self.share.stop), mode="clip")
+        seeds = rng.integers(2**32, size=self._streams, dtype=np.uint32).take(
+            np.arange(self.share.start, self.share.stop), mode="clip"
+        )
         noise, batch = self._network.head.draw(rng), self.batches[step]
         each = self.streams_a_device
         return [
-            self._network.plan(Batch(*(rows[:, own] for rows in batch)), self._lexicon, noise) | {"dropout_seeds": seeds[own]}
+            self._network.plan(Batch(*(rows[:, own] for rows in batch)), self._lexicon, noise)
+            | {"dropout_seeds": seeds[own]}
             for own in (slice(start, start + each) for start in range(0, len(seeds), each))
         ]
 

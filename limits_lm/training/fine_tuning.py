@@ -12,7 +12,16 @@ from limits_lm.nn.heads.softmax import BIAS, CORRECTION, VECTORS
 from limits_lm.nn.model import INPUT_VECTORS, Blueprint
 from limits_lm.text.vocabulary import UNKNOWN_ID, Vocabulary
 
-_BODY = ("encoder.kind", "core.kind", "core.cells", "core.width", "core.layers", "core.projection", "core.peepholes", "core.window")
+_BODY = (
+    "encoder.kind",
+    "core.kind",
+    "core.cells",
+    "core.width",
+    "core.layers",
+    "core.projection",
+    "core.peepholes",
+    "core.window",
+)
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +33,15 @@ def check_fit(origin: Config, config: Config) -> None:
         raise UserError(f"the --init-from model does not fit these settings: its {'; its '.join(differences)}")
 
 
-def carried_weights(origin: NeuralScorer, blueprint: Blueprint, vocabulary: Vocabulary, seed: int) -> Iterator[tuple[str, np.ndarray]]:
+def carried_weights(
+    origin: NeuralScorer, blueprint: Blueprint, vocabulary: Vocabulary, seed: int
+) -> Iterator[tuple[str, np.ndarray]]:
     rows = origin.vocabulary.lexicon_of(vocabulary.words).ids
     unknown = rows == UNKNOWN_ID
     log.info("%s of %s words carry over", f"{len(rows) - unknown.sum() + 1:,}", f"{len(rows):,}")
-    same_ranking = origin.vocabulary.words == vocabulary.words and np.array_equal(origin.vocabulary.counts, vocabulary.counts)
+    same_ranking = origin.vocabulary.words == vocabulary.words and np.array_equal(
+        origin.vocabulary.counts, vocabulary.counts
+    )
     by_rank = blueprint.config.head.kind in ("hierarchical", "adaptive") and not same_ranking
     old = dict(origin.weights)
     if origin.blueprint.config.encoder.kind == "tied" and INPUT_VECTORS not in old:

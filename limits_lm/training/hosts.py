@@ -27,10 +27,16 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
         bind = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator)  # not every interface, where we know one
         try:
             jax.distributed.initialize(
-                coordinator, processes, process_id, coordinator_bind_address=bind, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS
+                coordinator,
+                processes,
+                process_id,
+                coordinator_bind_address=bind,
+                heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
             )
         except (RuntimeError, ValueError) as error:
-            raise HostError(f"cannot join the other hosts at {coordinator or 'the address from Slurm'}: {error}") from error
+            raise HostError(
+                f"cannot join the other hosts at {coordinator or 'the address from Slurm'}: {error}"
+            ) from error
 
 
 def is_leader() -> bool:

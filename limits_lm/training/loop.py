@@ -14,14 +14,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from limits_lm.config import Overrides
 from limits_lm.errors import UserError
 from limits_lm.nn import runtime
 from limits_lm.storage.outputs import PathLike
 from limits_lm.text.corpus import Corpus
 from limits_lm.training import feeding, hosts
 from limits_lm.training.budget import Budget, rate_factor
-from limits_lm.training.metrics import Metrics
-from limits_lm.training.runs import Overrides, Request, chosen_settings, open_run
+from limits_lm.training.monitor import Monitor
+from limits_lm.training.runs import Request, chosen_settings, open_run
 from limits_lm.training.trainer import Trainer
 
 _SECONDS_BETWEEN_SAVES = 600
@@ -57,12 +58,20 @@ def train(
     if min(every for every in (log_every, save_every, eval_every) if every is not None) < 1 or (seed or 0) < 0:
         raise UserError("--log-every, --save-every and --eval-every must be at least 1, and --seed at least 0")
     budget, corpus = Budget.of(steps=steps, epochs=epochs, minutes=minutes), Corpus(data)
-    request = Request(chosen_settings(preset, config, len(corpus.splits["train"].ids)), overrides, budget, seed, init_from)
+    request = Request(
+        chosen_settings(preset, config, len(corpus.splits["train"].ids)), overrides, budget, seed, init_from
+    )
     runtime.set_up()
     hosts.join(coordinator, processes, process_id)
     with _deferred_signals() as signals, hosts.failing_together(), open_run(Path(out), corpus, request) as run:
         trainer = Trainer(run, corpus)
-        log.info("%s parameters, batch %d, %d %s device(s)", f"{trainer.blueprint.parameters:,}", run.streams, jax.device_count(), jax.default_backend())
+        log.info(
+            "%s parameters, batch %d, %d %s device(s)",
+            f"{trainer.blueprint.parameters:,}",
+            run.streams,
+            jax.device_count(),
+            jax.default_backend(),
+        )
         an_epoch = int(np.clip(trainer.feeder.batches.steps_an_epoch, 100, 20_000))
         loop = Loop(trainer, Cadence(log_every, save_every, eval_every or an_epoch), started, signals)
         try:
@@ -70,7 +79,9 @@ def train(
         except FloatingPointError as error:
             raise UserError(f"{error} is not finite; {loop.kept()}. A new run needs a lower train.rate") from None
         except OSError as error:
-            raise UserError(f"cannot write to {out}: {error.strerror or error}; {loop.kept()}. The same command resumes") from error
+            raise UserError(
+                f"cannot write to {out}: {error.strerror or error}; {loop.kept()}. The same command resumes"
+            ) from error
         progress, checkpoints = trainer.progress, trainer.checkpoints
         hosts.collect(np.zeros(1))  # the leader has finished the last checkpoint
         best = checkpoints.valid_perplexity(checkpoints.best_first()[0]) if progress.step else None
@@ -114,7 +125,7 @@ class Loop:
         intact = [step for step in trainer.checkpoints.steps() if step <= self._progress.step]
         self._best = min(filter(None, map(trainer.checkpoints.valid_perplexity, intact)), default=math.inf)
         self._in_flight: tuple[int, jax.Array] | None = None
-        self._metrics: Metrics | None = None
+        self._monitor: Monitor | None = None
         self._rate_from = time.monotonic(), self._progress.tokens
 
     def kept(self) -> str:
@@ -128,11 +139,15 @@ class Loop:
             hosts.collect(np.zeros(1))  # every host has read the checkpoint
             if hosts.is_leader():
                 trainer.checkpoints.clear_after(progress.step)
-                self._metrics = stack.enter_context(Metrics(run.path, progress.step, tensorboard))
+                self._monitor = stack.enter_context(Monitor(run.path, progress.step, tensorboard))
             while True:
                 # The host prepares a step while the devices are still busy with the one before.
                 feeds = trainer.feeder.plan(progress.step)
-                own = [feeding.tier_of(feeds, trainer.tiers), max(self._signals, default=0), time.monotonic() - self._clock_zero]
+                own = [
+                    feeding.tier_of(feeds, trainer.tiers),
+                    max(self._signals, default=0),
+                    time.monotonic() - self._clock_zero,
+                ]
                 tier, stop, progress.seconds = hosts.collect(np.array(own)).max(axis=0).tolist()
                 spent = run.budget.spent(progress.step, progress.seconds, self._batches.steps_an_epoch)
                 if progress.step > self._saved_step:
@@ -161,13 +176,17 @@ class Loop:
 
     def _after_step(self, spent: float, stopping: bool) -> None:
         progress, cadence, last = self._progress, self._cadence, spent >= 1
-        if self._metrics:
-            self._metrics.advance(progress.step, spent)
+        if self._monitor:
+            self._monitor.advance(progress.step, spent)
         validating = "valid" in self._trainer.corpus.splits and (last or progress.step % cadence.validate == 0)
         if validating or last or progress.step % cadence.log == 0:
             self._log(validating)
         improved = (progress.valid_perplexity or math.inf) < self._best
-        due = progress.step % cadence.save == 0 if cadence.save else progress.seconds - self._saved_seconds >= _SECONDS_BETWEEN_SAVES
+        due = (
+            progress.step % cadence.save == 0
+            if cadence.save
+            else progress.seconds - self._saved_seconds >= _SECONDS_BETWEEN_SAVES
+        )
         if improved or due or last or stopping:
             self._settle()
             self._trainer.save()
@@ -187,6 +206,6 @@ class Loop:
         progress.unlogged_nats, progress.unlogged_tokens = 0.0, 0
         if validating:
             row["valid_perplexity"] = progress.valid_perplexity = self._trainer.validate()
-        if self._metrics:
-            self._metrics.write(row)
+        if self._monitor:
+            self._monitor.write(row)
         self._rate_from = time.monotonic(), progress.tokens

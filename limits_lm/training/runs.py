@@ -2,16 +2,15 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
 from limits_lm import config as settings
-from limits_lm.config import Config, Settings
+from limits_lm.config import Config, Overrides, Settings
 from limits_lm.errors import UserError
 from limits_lm.inference.loading import load
 from limits_lm.inference.neural import NeuralScorer
@@ -23,8 +22,6 @@ from limits_lm.text.reading import read_text
 from limits_lm.training import hosts
 from limits_lm.training.budget import Budget
 from limits_lm.training.fine_tuning import check_fit
-
-Overrides = Mapping[str, Any] | Iterable[str]
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +45,9 @@ class Request:
     init_from: PathLike | None
 
     def config(self, fallback: Settings) -> Config:
-        overrides = self.overrides if isinstance(self.overrides, Mapping) else settings.parse_overrides(self.overrides)
-        return settings.build_config({**(fallback if self.settings is None else self.settings), **overrides})
+        return settings.build_config(
+            settings.with_overrides(fallback if self.settings is None else self.settings, self.overrides)
+        )
 
 
 @dataclass
@@ -76,7 +74,9 @@ def open_run(path: Path, corpus: Corpus, request: Request) -> Iterator[Run]:
         config, training = _same_run(path, manifest, corpus, request), manifest["training"]
         budget = request.budget or Budget(**training["budget"])
         if asdict(budget) != training["budget"] and hosts.is_leader():
-            stretched = "; the learning-rate schedule is stretched to match" if config.train.schedule != "constant" else ""
+            stretched = (
+                "; the learning-rate schedule is stretched to match" if config.train.schedule != "constant" else ""
+            )
             log.warning("the budget changes from %s to %s%s", Budget(**training["budget"]), budget, stretched)
             write_manifest(path, "run", manifest | {"training": training | {"budget": asdict(budget)}})
         if training["init_from"] and origin is None and not Checkpoints(path).steps():
@@ -89,7 +89,9 @@ def open_run(path: Path, corpus: Corpus, request: Request) -> Iterator[Run]:
 def _create(path: Path, corpus: Corpus, request: Request) -> NeuralScorer | None:
     tokens = len(corpus.splits["train"].ids)
     origin = None if request.init_from is None else load(request.init_from).neural("--init-from")
-    config = request.config(origin.blueprint.config.flat() if origin else settings.preset_settings(settings.DEFAULT_PRESET, tokens))
+    config = request.config(
+        origin.blueprint.config.flat() if origin else settings.preset_settings(settings.DEFAULT_PRESET, tokens)
+    )
     if origin:
         check_fit(origin.blueprint.config, config)
     elif not config.core.rate_scale:
@@ -114,7 +116,11 @@ def _create(path: Path, corpus: Corpus, request: Request) -> NeuralScorer | None
 def _same_run(path: Path, manifest: Manifest, corpus: Corpus, request: Request) -> Config:
     config, training = settings.build_config(manifest["config"]), manifest["training"]
     checksums = corpus.description()["checksums"]
-    differences = [f"{name} is not that of {corpus.path}" for name, old in manifest["data"]["checksums"].items() if checksums[name] != old]
+    differences = [
+        f"{name} is not that of {corpus.path}"
+        for name, old in manifest["data"]["checksums"].items()
+        if checksums[name] != old
+    ]
     differences = differences or config.differences(request.config(config.flat()))
     if request.seed not in (None, training["seed"]):
         differences.append(f"seed is {training['seed']}, not {request.seed}")

@@ -66,7 +66,9 @@ class Step:
 
         dense = {name: weights[name] for name in self.dense}
         trained_rows = {key: rows[key] for key, lookup in lookups.items() if lookup.table in self.tables}
-        (mean, new_carry), (gradients, row_gradients) = jax.value_and_grad(loss, (0, 1), has_aux=True)(dense, trained_rows)
+        (mean, new_carry), (gradients, row_gradients) = jax.value_and_grad(loss, (0, 1), has_aux=True)(
+            dense, trained_rows
+        )
 
         gradients, norm = self._clip(lax.psum(gradients, AXIS))
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, dense)
@@ -80,7 +82,9 @@ class Step:
             if name == INPUT_VECTORS:
                 gradient *= train.input_gradient_scale or self.streams
             rate = feed["rate_factor"] * rate_scale(self.config, name) * (train.table_rate or train.rate)
-            weights[name], accumulators[name] = adagrad_rows(weights[name], state.accumulators[name], ids, gradient, rate)
+            weights[name], accumulators[name] = adagrad_rows(
+                weights[name], state.accumulators[name], ids, gradient, rate
+            )
 
         start_mass = state.start_mass
         if train.reset_state:
@@ -92,7 +96,9 @@ class Step:
 
     def _clip(self, gradients: Weights) -> tuple[Weights, Array]:
         train = self.config.train
-        clipped = {name: value for name, value in gradients.items() if train.clip_scope == "dense" or name.startswith("core/")}
+        clipped = {
+            name: value for name, value in gradients.items() if train.clip_scope == "dense" or name.startswith("core/")
+        }
         norm = jnp.sqrt(sum(jnp.vdot(value, value) for value in clipped.values()))
         scale = train.clip / jnp.maximum(norm, train.clip) if train.clip else 1.0
         return gradients | {name: scale * value for name, value in clipped.items()}, norm

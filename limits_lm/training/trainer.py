@@ -26,14 +26,18 @@ log = logging.getLogger(__name__)
 
 
 def _named(state: State) -> dict[str, Any]:
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(state)}
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(state)
+    }
 
 
 class Trainer:
     def __init__(self, run: Run, corpus: Corpus) -> None:
         config, counts = run.config, corpus.vocabulary.counts
         if too_many_samples(config, len(counts)):
-            log.info("using the full softmax: %d samples are more than half of %d words", config.head.samples, len(counts))
+            log.info(
+                "using the full softmax: %d samples are more than half of %d words", config.head.samples, len(counts)
+            )
         self.run, self.corpus, self.checkpoints = run, corpus, Checkpoints(run.path)
         self.blueprint = Blueprint(config, counts, runtime.matmul_dtype(config.train.precision))
         self._programs = Programs(Blueprint(config, counts))
@@ -48,7 +52,11 @@ class Trainer:
 
     def _start(self, step: Step) -> tuple[Progress, State, np.ndarray]:
         run, blueprint = self.run, self.blueprint
-        arrays = carried_weights(run.origin, blueprint, self.corpus.vocabulary, run.seed) if run.origin else blueprint.initial_weights(run.seed)
+        arrays = (
+            carried_weights(run.origin, blueprint, self.corpus.vocabulary, run.seed)
+            if run.origin
+            else blueprint.initial_weights(run.seed)
+        )
         run.origin = None
         weights = {name: devices.replicate(array) for name, array in arrays}
         state = devices.run_replicated(step.initial_state, weights)._replace(weights=weights)
@@ -83,6 +91,8 @@ class Trainer:
 
     def save(self) -> None:
         carry = hosts.collect(np.asarray(self._carry))
-        arrays = _named(self._state) | {_CARRY: devices.replicate(carry.reshape(-1, carry.shape[-1])[: self.run.streams])}
+        arrays = _named(self._state) | {
+            _CARRY: devices.replicate(carry.reshape(-1, carry.shape[-1])[: self.run.streams])
+        }
         shared = {name: devices.viewed(array, devices.on_all_devices()) for name, array in arrays.items()}
         self.checkpoints.save(self.progress, shared, hosts.is_leader())

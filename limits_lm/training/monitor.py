@@ -12,34 +12,33 @@ import rich.console
 import rich.progress
 
 from limits_lm.errors import UserError
+from limits_lm.storage.metrics import METRICS_FILE, read_metrics
 from limits_lm.storage.outputs import replace_text
-
-METRICS_FILE = "metrics.jsonl"
 
 log = logging.getLogger(__name__)
 
 
-def read_metrics(run: Path) -> list[dict[str, Any]]:
-    """Without a line that a kill or a full disk tore."""
-    rows = []
-    if (run / METRICS_FILE).exists():
-        for line in (run / METRICS_FILE).read_bytes().splitlines():
-            with contextlib.suppress(ValueError):
-                rows.append(json.loads(line))
-    return rows
-
-
-class Metrics(contextlib.ExitStack):
+class Monitor(contextlib.ExitStack):
     def __init__(self, run: Path, step: int, tensorboard: bool) -> None:
         """Lines after `step` are dropped: those steps are about to be taken again."""
         super().__init__()
-        replace_text(run / METRICS_FILE, "".join(json.dumps(row) + "\n" for row in read_metrics(run) if row["step"] <= step))
+        replace_text(
+            run / METRICS_FILE, "".join(json.dumps(row) + "\n" for row in read_metrics(run) if row["step"] <= step)
+        )
         self._file = self.enter_context((run / METRICS_FILE).open("a", buffering=1, encoding="utf-8"))
         self._board = self.enter_context(_summary_writer(run, step)) if tensorboard else None
         console = rich.console.Console(stderr=True)
         self._live = console.is_terminal and log.isEnabledFor(logging.INFO)
-        columns = rich.progress.BarColumn(20), rich.progress.TaskProgressColumn(), rich.progress.TextColumn("{task.description}")
-        self._bar = self.enter_context(rich.progress.Progress(*columns, console=console, disable=not self._live, refresh_per_second=2, transient=True))
+        columns = (
+            rich.progress.BarColumn(20),
+            rich.progress.TaskProgressColumn(),
+            rich.progress.TextColumn("{task.description}"),
+        )
+        self._bar = self.enter_context(
+            rich.progress.Progress(
+                *columns, console=console, disable=not self._live, refresh_per_second=2, transient=True
+            )
+        )
         self._task = self._bar.add_task("compiling", total=1)
         self._first: tuple[float, float] | None = None
         self._latest = self._left = ""

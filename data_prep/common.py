@@ -1,0 +1,35 @@
+"""What the corpus scripts share: their options, their messages, and the held-out text that they keep."""
+
+import argparse
+import json
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import limits_lm
+
+
+def options(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--out", type=Path, required=True, help="the corpus; valid.txt and test.txt go in it too")
+    parser.add_argument("--downloads", type=Path, default=Path("data/downloads"), help="default: %(default)s")
+    return parser
+
+
+def prepare(train: Sequence[Path], valid: Path, test: Path, out: Path, min_count: int) -> dict[str, Any]:
+    """Keeps the held-out text beside the ids, for `eval` and `ensemble --fit` to read."""
+    summary = limits_lm.prepare(train, out, valid=valid, test=test, min_count=min_count)
+    for name, source in (("valid", valid), ("test", test)):
+        draft = out / f".{name}.draft"
+        draft.write_bytes(source.read_bytes())
+        draft.rename(out / f"{name}.txt")
+    return summary
+
+
+def run(parser: argparse.ArgumentParser, job: Callable[[argparse.Namespace], dict[str, Any]]) -> None:
+    logging.basicConfig(format="%(message)s", level=logging.INFO)
+    try:
+        print(json.dumps(job(parser.parse_args())))
+    except (limits_lm.UserError, OSError) as error:
+        parser.exit(2, f"{parser.prog}: error: {error}\n")

@@ -1,0 +1,3 @@
+from limits_lm.cli.main import main
+
+main()

@@ -1,0 +1,73 @@
+"""The `limits-lm` command. Results go to standard output and messages to standard error."""
+
+import io
+import logging
+import os
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+import limits_lm
+from limits_lm.cli import making, using
+from limits_lm.errors import HostError, UserError
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.add_typer(making.app)
+app.add_typer(using.app)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
+) -> None:
+    """Train, evaluate and use the language models of "Exploring the Limits of Language Modeling"."""
+    if version or not context.invoked_subcommand:
+        print(limits_lm.__version__ if version else context.get_help())
+        raise typer.Exit
+
+
+def _complain(message: object) -> None:
+    print("limits-lm: error:", *str(message).split(), file=sys.stderr, flush=True)
+
+
+def _run() -> int:
+    try:
+        return app(prog_name="limits-lm", standalone_mode=False) or 0
+    except HostError as error:
+        _complain(error)
+        os._exit(2)  # an ordinary exit would wait for the other hosts
+    except UserError as error:
+        _complain(error)
+    except typer.TyperException as error:
+        _complain(error.format_message())
+    except OSError as error:
+        _complain(f"{error.filename}: {error.strerror}" if error.filename else error)
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        _complain(f"out of memory; `limits-lm info PRESET` tells what a model needs ({str(error)[:200]})")
+    return 2
+
+
+def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
+    log = logging.getLogger("limits_lm")
+    log.addHandler(_Messages())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    sys.exit(_run())
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because the progress bar puts its own in place to keep messages above it.
+        print("warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)

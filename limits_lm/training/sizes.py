@@ -1,0 +1,67 @@
+"""`info`: what a model is, or what a preset would need."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from limits_lm.config import Config, Overrides, build_config, preset_names, preset_settings, with_overrides
+from limits_lm.errors import UserError
+from limits_lm.inference.loading import is_named, load
+from limits_lm.storage.outputs import PathLike
+from limits_lm.text.corpus import Corpus
+
+_BENCHMARK_WORDS, _BENCHMARK_TOKENS = 793_471, 798_949_912
+
+
+def info(model: PathLike, *, data: PathLike | None = None, overrides: Overrides = ()) -> dict[str, Any]:
+    """A preset is sized for the corpus `data`, or else for One Billion Word. A folder of the same name comes first."""
+    if is_named(model) or os.path.exists(model):
+        return load(model).info()
+    if model not in preset_names():
+        raise UserError(f"{model} is neither a model nor a preset; the presets are {', '.join(preset_names())}")
+    counts, tokens = np.zeros(_BENCHMARK_WORDS, np.int64), _BENCHMARK_TOKENS
+    if data is not None:
+        counts = Corpus(data).vocabulary.counts
+        tokens = int(counts.sum())
+    config = build_config(with_overrides(preset_settings(str(model), tokens), overrides))
+    return {"kind": "preset", "vocab_size": len(counts), **_needs(config, counts), "config": config.flat()}
+
+
+def _needs(config: Config, counts: np.ndarray) -> dict[str, Any]:
+    import jax
+
+    from limits_lm.nn.model import Blueprint
+    from limits_lm.training.step import Step
+
+    blueprint = Blueprint(config, counts)
+    step, weights = Step(blueprint, config.train.batch), blueprint.abstract_weights()
+    state = sum(
+        leaf.size * leaf.dtype.itemsize
+        for leaf in jax.tree.leaves((weights, jax.eval_shape(step.initial_state, weights)))
+    )
+    gradients = sum(math.prod(blueprint.shapes[name]) for name in step.dense)
+    work = 4 * (2 * gradients + _activations(config, len(counts)))
+    return {
+        "parameters": blueprint.parameters,
+        "state_gb": round(state / 1e9, 2),
+        "memory_per_device_gb": round((state + work) / 1e9, 2),
+    }
+
+
+def _activations(config: Config, words: int) -> int:
+    """An estimate of the values that a step holds at once, from the sizes of its largest arrays."""
+    core, head, tokens = config.core, config.head, config.train.batch * config.train.unroll
+    outputs = words if head.kind == "full" or 2 * head.samples > words else head.samples
+    spelled = (tokens // 2) * (config.encoder.kind == "char-cnn") + (outputs + tokens // 4) * head.kind.startswith(
+        "cnn"
+    )
+    features = sum(count for _, count in config.char_cnn.filters)
+    return (
+        tokens * core.layers * 16 * core.cells
+        + 2 * min(tokens * outputs, 1 << 26)
+        + 4 * (outputs + 2 * tokens) * core.output_width
+        + spelled * features * (20 + 4 * config.char_cnn.highways)
+        + (tokens * 8 * 16 * head.speller_cells if head.kind == "char-lstm" else 0)
+    )

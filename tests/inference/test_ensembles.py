@@ -1,0 +1,67 @@
+import shutil
+import weakref
+
+import numpy as np
+import pytest
+
+import limits_lm
+from limits_lm import UserError
+from limits_lm.inference import ensembles
+from tests.helpers import toy_sentences
+
+
+def probabilities(model, lines):
+    return np.exp(np.concatenate([score.token_logprobs_nats for score in limits_lm.load(model).score(lines)]))
+
+
+def test_fitted_weights_beat_a_grid_and_survive_moving_and_export(run, trigram, texts, tmp_path):
+    home = tmp_path / "home"
+    members = [shutil.copytree(run, home / "run"), shutil.copytree(trigram, home / "models/trigram")]
+    result = limits_lm.ensemble(members, home / "both", fit=texts / "valid.txt")
+    lines = toy_sentences(150, 1)
+    each = np.array([probabilities(member, lines) for member in members])
+    grid = np.linspace(0, 1, 1001)
+    assert result["weights"][0] == pytest.approx(grid[np.argmax([np.log([w, 1 - w] @ each).sum() for w in grid])], abs=2e-3)
+
+    moved = home.rename(tmp_path / "moved")
+    limits_lm.export(moved / "both", tmp_path / "bundle")
+    np.testing.assert_allclose(probabilities(moved / "both", lines), result["weights"] @ each, rtol=1e-4)
+    shutil.rmtree(moved / "run")
+    with pytest.raises(UserError, match=r"misses its member .*moved/run"):
+        limits_lm.load(moved / "both")
+    assert limits_lm.load(tmp_path / "bundle").evaluate(lines)["perplexity"] == pytest.approx(result["fit_perplexity"], rel=1e-5)
+    assert limits_lm.verify(tmp_path / "bundle")["sentences"] == 3
+
+
+def test_the_same_words_in_another_order_mix(run, trigram, tmp_path):
+    (tmp_path / "words.txt").write_text("\n".join(sorted(limits_lm.load(trigram).vocabulary.words)), "utf-8")
+    (tmp_path / "text.txt").write_text("\n".join(toy_sentences(80, 9)), "utf-8")
+    limits_lm.prepare(tmp_path / "text.txt", tmp_path / "data", vocab=tmp_path / "words.txt")
+    limits_lm.train_ngram(tmp_path / "data", tmp_path / "other", order=2)
+    assert limits_lm.load(tmp_path / "other").vocabulary.words != limits_lm.load(run).vocabulary.words
+    assert limits_lm.ensemble([tmp_path / "other", run], tmp_path / "both") == {"weights": [0.5, 0.5]}
+    lines, mixture = ["the wolf greets zzz a pilot"], limits_lm.load(tmp_path / "both")
+    expected = (probabilities(tmp_path / "other", lines) + probabilities(run, lines)) / 2
+    np.testing.assert_allclose(probabilities(tmp_path / "both", lines), expected, rtol=1e-4)
+    assert np.exp(mixture.candidate_logprobs("the wolf", ["greets"])) == pytest.approx(expected[2], rel=1e-4)
+    assert np.exp(mixture.next_logprobs("the wolf")).sum() == pytest.approx(1, abs=1e-5)
+
+
+def test_other_vocabularies_are_refused(trigram, tmp_path):
+    with pytest.raises(UserError, match="builtin has another vocabulary"):
+        limits_lm.ensemble([trigram, "builtin"], tmp_path / "both")
+    assert not any(tmp_path.iterdir())
+
+
+def test_fitting_holds_one_member_at_a_time(run, trigram, texts, tmp_path, monkeypatch):
+    loaded = []
+
+    def load(name):
+        assert not any(earlier() for earlier in loaded)
+        model = limits_lm.load(name)
+        loaded.append(weakref.ref(model.scorer))
+        return model
+
+    monkeypatch.setattr(ensembles, "load", load)
+    limits_lm.ensemble([run, trigram, run], tmp_path / "three", fit=texts / "valid.txt")
+    assert len(loaded) == 3

@@ -1,0 +1,23 @@
+import numpy as np
+
+from limits_lm.config import build_config
+from limits_lm.inference.model import Model
+from limits_lm.inference.neural import NeuralScorer
+from limits_lm.nn.model import Blueprint
+from limits_lm.text.vocabulary import SPECIALS, Vocabulary
+from tests.helpers import TOY
+
+WORDS = ["the", "a", "an", "and", "café", "a" + "é" * 24, "x" * 48, "y" * 43, *(f"w{'o' * (n % 17)}{n}" for n in range(49))]
+VOCABULARY = Vocabulary([*SPECIALS, *WORDS], [90, 0, 30, *(600 // rank for rank in range(1, len(WORDS) + 1))])
+
+
+def random_weights(settings):
+    """Large and random everywhere, so that no term can hide behind a zero."""
+    config = build_config(TOY | {"core.dropout": 0.0} | settings)
+    blueprint, rng = Blueprint(config, VOCABULARY.counts), np.random.default_rng(0)
+    return blueprint, {name: rng.normal(0, 0.3, shape).astype(np.float32) for name, shape in blueprint.shapes.items()}
+
+
+def random_model(settings):
+    blueprint, weights = random_weights(settings)
+    return Model(NeuralScorer.from_arrays(blueprint.config, VOCABULARY, dict(weights), "test"), {}), blueprint.config, weights

@@ -1,0 +1,48 @@
+import jax
+import numpy as np
+import pytest
+
+import limits_lm
+from limits_lm.config import build_config, preset_names, preset_settings
+from limits_lm.nn.feeds import padded
+from limits_lm.nn.model import START_STATE, Blueprint
+from limits_lm.nn.weights import gather
+from limits_lm.text.batches import Batch
+from limits_lm.text.spelling import Lexicon
+
+TABLE_1 = {
+    "lstm-512-512": 0.82,
+    "lstm-1024-512": 0.82,
+    "lstm-2048-512": 0.83,
+    "lstm-8192-2048": 3.40,  # the paper prints 3.3, which its own shapes do not give
+    "lstm-8192-2048-no-dropout": 3.40,
+    "big-lstm": 1.79,
+    "big-lstm-cnn": 1.04,
+    "big-lstm-cnn-softmax": 0.29,
+    "big-lstm-cnn-softmax-corr": 0.39,
+    "big-lstm-char-lstm": 0.23,
+}
+
+
+@pytest.mark.parametrize("name", TABLE_1)
+def test_parameter_counts_of_table_1(name):
+    blueprint = Blueprint(build_config(preset_settings(name, 0)), np.zeros(800_000, np.int64))
+    network, lexicon = blueprint.network, Lexicon(["word"] * 800_000, np.arange(800_000, dtype=np.int32))
+    words = np.arange(6, dtype=np.int32).reshape(3, 2)
+    feed = padded(network.plan(Batch(words, words, words >= 0), lexicon, network.head.draw(np.random.default_rng(0))))
+
+    def loss(weights):
+        state = jax.numpy.tile(weights[START_STATE], (2, 1))
+        return blueprint.bind(weights).loss(feed, gather(weights, network.lookups(feed)), state, None)[0]
+
+    gradients = jax.eval_shape(jax.grad(loss), blueprint.abstract_weights())
+    count = sum(array.size for key, array in gradients.items() if key != START_STATE)
+    assert count == blueprint.parameters and count / 1e9 == pytest.approx(TABLE_1[name], abs=0.01)
+    if name == "big-lstm-cnn":
+        assert count == 1_042_864_896  # Google's checkpoint
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_info_gives_the_memory_of_every_preset(name):
+    info = limits_lm.info(name)
+    assert info["memory_per_device_gb"] > info["state_gb"] >= 4 * info["parameters"] / 1e9

@@ -58,12 +58,17 @@ def trigram(corpus):
 @pytest.fixture(scope="session")
 def mini1b(shared, tmp_path_factory):
     out = tmp_path_factory.mktemp("mini1b") / "corpus"
-    helpers.script("data_prep/one_billion_word.py", "--mini", "--archive", shared / "data/lm1b-heldout.tar.gz", "--out", out)
+    helpers.script(
+        "data_prep/one_billion_word.py", "--mini", "--archive", shared / "data/lm1b-heldout.tar.gz", "--out", out
+    )
     return out
 
 
 @pytest.fixture(scope="session")
 def ptb(shared, tmp_path_factory):
-    out, files = tmp_path_factory.mktemp("ptb") / "corpus", {name: shared / f"data/ptb/{name}.txt.gz" for name in ("train", "valid", "test")}
+    out, files = (
+        tmp_path_factory.mktemp("ptb") / "corpus",
+        {name: shared / f"data/ptb/{name}.txt.gz" for name in ("train", "valid", "test")},
+    )
     limits_lm.prepare(out=out, min_count=1, **files)
     return out

@@ -37,9 +37,26 @@ TOY_FLAGS = ["--preset", "tiny", *(f"--set={key}={value}" for key, value in TOY.
 def toy_sentences(count, seed):
     """A small grammar with agreement, and a long tail of names that are mostly unknown."""
     rng = random.Random(seed)
-    nouns = "dog cat bird fox café horse river engine teacher window garden pilot doctor farmer sailor wolf".split()
-    verbs = "see like follow help hear want need greet know visit".split()
-    adjectives = "old red small quiet naïve extraordinarily-well-mannered young tall".split()
+    nouns = [
+        "dog",
+        "cat",
+        "bird",
+        "fox",
+        "café",
+        "horse",
+        "river",
+        "engine",
+        "teacher",
+        "window",
+        "garden",
+        "pilot",
+        "doctor",
+        "farmer",
+        "sailor",
+        "wolf",
+    ]
+    verbs = ["see", "like", "follow", "help", "hear", "want", "need", "greet", "know", "visit"]
+    adjectives = ["old", "red", "small", "quiet", "naïve", "extraordinarily-well-mannered", "young", "tall"]
 
     def pick(words):
         return rng.choices(words, [1 / rank for rank in range(1, len(words) + 1)])[0]
@@ -58,13 +75,22 @@ def command(*arguments):
 
 
 def cli(*arguments, status=0, stdin=None, **environment):
-    result = subprocess.run(command(*arguments), capture_output=True, encoding="utf-8", input=stdin, env=os.environ | environment, timeout=300)
+    result = subprocess.run(
+        command(*arguments),
+        capture_output=True,
+        encoding="utf-8",
+        input=stdin,
+        env=os.environ | environment,
+        timeout=300,
+    )
     assert result.returncode == status, result.stderr
     return result
 
 
 def script(path, *arguments, status=0):
-    result = subprocess.run([sys.executable, ROOT / path, *map(str, arguments)], capture_output=True, text=True, timeout=600)
+    result = subprocess.run(
+        [sys.executable, ROOT / path, *map(str, arguments)], capture_output=True, text=True, timeout=600
+    )
     assert result.returncode == status, result.stderr
     return result
 

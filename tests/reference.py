@@ -1,6 +1,7 @@
 """The models as the papers write them: float64 NumPy, one word at a time, all 50 slots. Shares no code with them."""
 
 import heapq
+import itertools
 
 import numpy as np
 
@@ -14,7 +15,11 @@ def log_softmax(x):
 
 
 def under(weights, prefix):
-    return {name.removeprefix(prefix): np.asarray(value, np.float64) for name, value in weights.items() if name.startswith(prefix)}
+    return {
+        name.removeprefix(prefix): np.asarray(value, np.float64)
+        for name, value in weights.items()
+        if name.startswith(prefix)
+    }
 
 
 def spelling(word):
@@ -24,7 +29,9 @@ def spelling(word):
 def char_cnn(w, word):
     symbols = w["symbols"][(spelling(word) + [4] * 50)[:50]]
     kernels = [w[f"filters_{i}"] for i in range(sum(name.startswith("filters_") for name in w))]
-    x = np.concatenate([np.max([np.tensordot(symbols[at : at + len(k)], k, 2) for at in range(51 - len(k))], axis=0) for k in kernels])
+    x = np.concatenate(
+        [np.max([np.tensordot(symbols[at : at + len(k)], k, 2) for at in range(51 - len(k))], axis=0) for k in kernels]
+    )
     x = np.maximum(x + w["filter_bias"], 0)
     for i in range(sum(name.endswith("gate/bias") for name in w)):
         h = under(w, f"highways_{i}/")
@@ -58,7 +65,10 @@ def layer(config, w, x, state):
     elif config.kind == "rnn":
         h = own = sigmoid(x @ w["input/kernel"] + w["input/bias"] + own @ w["recurrent"])
     else:
-        (xr, xz, xn), (hr, hz, hn) = np.split(x @ w["input/kernel"] + w["input/bias"], 3), np.split(own @ w["recurrent"], 3)
+        (xr, xz, xn), (hr, hz, hn) = (
+            np.split(x @ w["input/kernel"] + w["input/bias"], 3),
+            np.split(own @ w["recurrent"], 3),
+        )
         z = sigmoid(xz + hz)
         h = own = (1 - z) * np.tanh(xn + sigmoid(xr + hr) * hn) + z * own
     return h @ w["projection"] if "projection" in w else h, own, rest
@@ -99,18 +109,22 @@ def head(config, weights, vocabulary):
 
     def hierarchical(h):
         turns = huffman_paths(vocabulary.counts)
-        return np.array([sum(np.log(sigmoid(t * (w["nodes"][n] @ h + w["node_bias"][n]))) for n, t in path) for path in turns])
+        return np.array(
+            [sum(np.log(sigmoid(t * (w["nodes"][n] @ h + w["node_bias"][n]))) for n, t in path) for path in turns]
+        )
 
     def adaptive(h):
         def cluster(c):
             return log_softmax(c["vectors"] @ (h @ c["narrow"] if "narrow" in c else h) + c["bias"])
 
         top, direct = cluster(under(w, "top/")), config.cutoffs[0]
-        return np.concatenate([top[:direct], *(share + cluster(under(w, f"tails_{i}/")) for i, share in enumerate(top[direct:]))])
+        return np.concatenate(
+            [top[:direct], *(share + cluster(under(w, f"tails_{i}/")) for i, share in enumerate(top[direct:]))]
+        )
 
     def spelled(h, word):
         state, total, symbols = np.zeros(2 * config.speller_cells), 0, spelling(word)
-        for symbol, following in zip(symbols, symbols[1:], strict=False):
+        for symbol, following in itertools.pairwise(symbols):
             out, state = lstm(speller, h, state, extra=w["symbol_gates"][symbol])
             total += log_softmax(out @ w["readout/kernel"] + w["readout/bias"])[following]
         return total
@@ -138,5 +152,7 @@ def token_logprobs(config, weights, vocabulary, sentences, carry_state=False, no
         state = state if carry_state else start
         for word, target in zip(["<S>", *words], [*words, "</S>"], strict=True):
             hidden, state = core(config.core, weights, word_vector(config, weights, vocabulary, word), state)
-            result.append((log_softmax(scores(hidden)) if normalize else scores(hidden))[vocabulary.index.get(target, 2)])
+            result.append(
+                (log_softmax(scores(hidden)) if normalize else scores(hidden))[vocabulary.index.get(target, 2)]
+            )
     return np.array(result)

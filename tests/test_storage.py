@@ -31,7 +31,9 @@ def test_no_command_overwrites(corpus, run, trigram, model, texts, tmp_path):
 
 
 def test_a_killed_command_leaves_nothing_that_looks_finished(texts, tmp_path):
-    with subprocess.Popen(command("prepare", "--train", "-", "--out", tmp_path / "out"), stdin=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command("prepare", "--train", "-", "--out", tmp_path / "out"), stdin=subprocess.PIPE
+    ) as process:
         process.stdin.write(b"a b c\n" * 100)
         process.stdin.flush()
         while not list(tmp_path.rglob("*.i32")):
@@ -45,14 +47,19 @@ def test_a_killed_command_leaves_nothing_that_looks_finished(texts, tmp_path):
     assert os.listdir(tmp_path) == ["out"]
 
 
-@pytest.mark.parametrize("target,job", [("export", "limits_lm.release.bundling.model_card"), ("train_ngram", "limits_lm.training.ngrams.write_arpa")])
+@pytest.mark.parametrize(
+    "target,job",
+    [("export", "limits_lm.release.bundling.model_card"), ("train_ngram", "limits_lm.training.ngrams.write_arpa")],
+)
 def test_an_interrupt_at_the_last_moment_leaves_nothing(corpus, trigram, tmp_path, monkeypatch, target, job):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(job, interrupt)
     with pytest.raises(KeyboardInterrupt):
-        limits_lm.export(trigram, tmp_path / "out") if target == "export" else limits_lm.train_ngram(corpus, tmp_path / "out", arpa=tmp_path / "arpa")
+        limits_lm.export(trigram, tmp_path / "out") if target == "export" else limits_lm.train_ngram(
+            corpus, tmp_path / "out", arpa=tmp_path / "arpa"
+        )
     assert not os.listdir(tmp_path)
 
 

@@ -218,7 +218,7 @@ class Model:
         return {"words": [self.vocabulary.words[id] for id in ids], "cosines": cosines[ids].tolist()}
 
     def embed(self, sentences: Iterable[str], *, raw: bool = False) -> list[dict[str, Any]]:
-        """For each sentence: `tokens` (`<S>` first), `word_vectors` [tokens, width], `layers` [layers, tokens, width]."""
+        """For each: `tokens` (`<S>` first), `word_vectors` [tokens, width] and `layers` [layers, tokens, width]."""
         return list(self._embeddings(self.tokenise(_blocks_of(sentences), raw)))
 
     def embed_file(self, text: Sources, out: PathLike, *, raw: bool = False, encoding: str = "utf-8") -> dict[str, Any]:

@@ -99,7 +99,8 @@ def counting(scratch: Path, memory_bytes: int) -> Iterator[Counts]:
     }
     try:
         with duckdb.connect(config=settings) as database:
-            threads = f"least(current_setting('threads'), {max(1, memory_bytes // 500_000_000)})"  # each needs its own buffers
+            # Each thread needs its own buffers.
+            threads = f"least(current_setting('threads'), {max(1, memory_bytes // 500_000_000)})"
             database.execute(f"SET threads = {threads}; SET enable_progress_bar = false")
             yield Counts(database, min(1 << 20, memory_bytes // 10 // _WORK_BYTES_A_ROW))
     except duckdb.OutOfMemoryException as error:

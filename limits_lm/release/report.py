@@ -14,6 +14,13 @@ from limits_lm.text.sources import Sources
 from limits_lm.text.tokenising import END
 
 _SENTENCES_SHOWN, _WORDS_SHOWN, _DARKEST_BITS = 8, 80, 20
+_PAGE = """<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>Language models compared</title><style>{style}</style></head>
+<body><h1>Language models compared</h1>
+{body}
+</body></html>
+"""
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 table { border-collapse: collapse; width: 100%; margin-bottom: 1.5rem }
@@ -67,7 +74,8 @@ def _table(comparison: Comparison) -> str:
     )
     head = "".join(f"<th>{title}</th>" for title in titles)
     rows = "".join(map(row, comparison.entries))
-    return f'<h2>Perplexity</h2><table class="figures"><tr>{head}</tr>{rows}</table><p>Intervals resample the sentences.{note}</p>'
+    table = f'<table class="figures"><tr>{head}</tr>{rows}</table>'
+    return f"<h2>Perplexity</h2>{table}<p>Intervals resample the sentences.{note}</p>"
 
 
 def _curves(comparison: Comparison) -> str:
@@ -104,10 +112,10 @@ def _shaded(comparison: Comparison) -> str:
     for words, start in zip(sentences, np.cumsum([0] + [len(words) + 1 for words in sentences]), strict=False):
         tokens = [*words, END][:_WORDS_SHOWN]
         span = slice(start, start + len(tokens))
-        rows = (
-            f"<tr><th>{escape(entry.name)}</th><td>{' '.join(map(word, tokens, entry.logprobs[span], entry.unknown[span].tolist()))}</td></tr>"
-            for entry in comparison.entries
-        )
+        rows = []
+        for entry in comparison.entries:
+            shaded = " ".join(map(word, tokens, entry.logprobs[span], entry.unknown[span].tolist()))
+            rows.append(f"<tr><th>{escape(entry.name)}</th><td>{shaded}</td></tr>")
         tables.append(f'<table class="shaded">{"".join(rows)}</table>')
     return f"<h2>Surprisal</h2><p>Darker words were less expected. Underlined ones are unknown.</p>{''.join(tables)}"
 
@@ -124,8 +132,5 @@ def report(
     with new_file(out) as page:
         comparison = compare(models, text, carry_state=carry_state, raw=raw, encoding=encoding)
         body = "\n".join(section(comparison) for section in (_table, _curves, _gains, _shaded))
-        head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>Language models compared</title><style>{_STYLE}</style>'
-        page.write_bytes(
-            f'<!doctype html>\n<html lang="en"><head>{head}</head><body><h1>Language models compared</h1>\n{body}\n</body></html>\n'.encode()
-        )
+        page.write_bytes(_PAGE.format(style=_STYLE, body=body).encode())
     return comparison

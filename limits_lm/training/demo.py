@@ -41,7 +41,7 @@ def prepare_demo_corpus(out: PathLike) -> dict[str, Any]:
 
 
 def demo(out: PathLike | None = None, *, minutes: float = 1.0) -> dict[str, Any]:
-    """Test `perplexity` and `unigram_perplexity`, and `samples`. `out` keeps the corpus in `sotu`, the model in `run`."""
+    """Test `perplexity` and `unigram_perplexity`, and `samples`. `out` keeps the corpus and the run."""
     with tempfile.TemporaryDirectory() if out is None else contextlib.nullcontext(out) as folder:
         data, run = Path(folder, "sotu"), Path(folder, "run")
         if not (data / MANIFEST).exists():

@@ -131,7 +131,8 @@ class Loop:
     def kept(self) -> str:
         if not self._saved_step:
             return "there is no checkpoint yet"
-        return f"only the {self._progress.step - self._saved_step} steps since the checkpoint of step {self._saved_step} are lost"
+        lost = self._progress.step - self._saved_step
+        return f"only the {lost} steps since the checkpoint of step {self._saved_step} are lost"
 
     def run(self, tensorboard: bool) -> None:
         trainer, progress, run = self._trainer, self._progress, self._trainer.run

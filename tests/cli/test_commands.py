@@ -11,15 +11,27 @@ def test_every_command_in_turn(texts, tmp_path):
         return json.loads(cli(*arguments, "--json").stdout)
 
     data, run, valid = tmp_path / "data", tmp_path / "run", texts / "valid.txt"
-    assert result("prepare", "--train", texts / "train.txt", "--valid", valid, "--out", data)["splits"]["valid"]["sentences"] == 150
+    assert (
+        result("prepare", "--train", texts / "train.txt", "--valid", valid, "--out", data)["splits"]["valid"][
+            "sentences"
+        ]
+        == 150
+    )
     trained = result("train", "--data", data, "--out", run, *TOY_FLAGS, "--steps", 60)
     assert result("export", run, "--out", tmp_path / "bundle")["parameters"] == result("info", run)["parameters"]
     evaluated = result("eval", tmp_path / "bundle", valid)
-    assert evaluated.keys() == {"perplexity", "sentences", "tokens", "oov"} and evaluated["perplexity"] == pytest.approx(trained["valid_perplexity"])
+    assert evaluated.keys() == {"perplexity", "sentences", "tokens", "oov"} and evaluated[
+        "perplexity"
+    ] == pytest.approx(trained["valid_perplexity"])
     assert result("ngram", "--data", data, "--out", tmp_path / "ngram", "--order", 2)["order"] == 2
     assert len(result("ensemble", run, tmp_path / "ngram", "--fit", valid, "--out", tmp_path / "both")["weights"]) == 2
     assert result("predict", tmp_path / "both", "", "--top", 1)["words"] == ["the"]
-    assert cli("generate", tmp_path / "ngram", "--prefix", "the café", "--seed", 0, "-n", 3, PYTHONIOENCODING="ascii").stdout.count("the café") == 3
+    assert (
+        cli(
+            "generate", tmp_path / "ngram", "--prefix", "the café", "--seed", 0, "-n", 3, PYTHONIOENCODING="ascii"
+        ).stdout.count("the café")
+        == 3
+    )
     assert len(cli("neighbors", run, "dogg", "catt", "--top", 2).stdout.splitlines()) == 6
 
 

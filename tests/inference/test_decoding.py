@@ -19,7 +19,9 @@ def each(request, run, trigram, tmp_path_factory):
 def test_predictions_are_the_scores_of_those_words(each):
     result = each.predict("the old dogs", 5)
     assert result["logprobs_nats"] == sorted(result["logprobs_nats"], reverse=True) and result["words"][0] == "see"
-    assert result["logprobs_nats"] == pytest.approx([each.continuation_logprob("the old dogs", word) for word in result["words"]], abs=1e-4)
+    assert result["logprobs_nats"] == pytest.approx(
+        [each.continuation_logprob("the old dogs", word) for word in result["words"]], abs=1e-4
+    )
     completed = each.predict("the old dogs he", complete=True)["words"]
     assert sorted(completed) == ["hear", "hears", "help", "helps"]
 
@@ -33,7 +35,9 @@ def test_greedy_takes_the_top_prediction_each_time(each):
 
 
 def test_a_wide_beam_finds_what_trying_everything_finds(each):
-    endings = itertools.chain.from_iterable(itertools.product(each.vocabulary.words[3:], repeat=length) for length in range(3))
+    endings = itertools.chain.from_iterable(
+        itertools.product(each.vocabulary.words[3:], repeat=length) for length in range(3)
+    )
     sentences = [" ".join(["the dog sees a", *ending]) for ending in endings]
     best = np.argsort([-score.logprob_nats for score in each.score(sentences)])[:3]
     assert each.generate("the dog sees a", 3, beam=200, max_words=2) == [sentences[index] for index in best]
@@ -47,9 +51,16 @@ def test_sampling_is_seeded_and_has_no_unknown_word_unless_asked(each):
 
 @pytest.mark.parametrize(
     "sampler,expected",
-    [(Sampler(), [1, 5, 0, 3, 1]), (Sampler(temperature=0.5), [1, 25, 0, 9, 1]), (Sampler(top_k=2), [0, 5, 0, 3, 0]), (Sampler(top_p=0.6), [0, 5, 0, 3, 0])],
+    [
+        (Sampler(), [1, 5, 0, 3, 1]),
+        (Sampler(temperature=0.5), [1, 25, 0, 9, 1]),
+        (Sampler(top_k=2), [0, 5, 0, 3, 0]),
+        (Sampler(top_p=0.6), [0, 5, 0, 3, 0]),
+    ],
 )
 def test_sampler_frequencies(sampler, expected):
     rng, logprobs = np.random.default_rng(0), np.array([np.log(0.1), np.log(0.5), -np.inf, np.log(0.3), np.log(0.1)])
     drawn = collections.Counter(sampler.choose(logprobs, rng) for _ in range(4000))
-    np.testing.assert_allclose([drawn[word] / 4000 for word in range(5)], np.array(expected) / sum(expected), atol=0.025)
+    np.testing.assert_allclose(
+        [drawn[word] / 4000 for word in range(5)], np.array(expected) / sum(expected), atol=0.025
+    )

@@ -21,7 +21,9 @@ def test_fitted_weights_beat_a_grid_and_survive_moving_and_export(run, trigram, 
     lines = toy_sentences(150, 1)
     each = np.array([probabilities(member, lines) for member in members])
     grid = np.linspace(0, 1, 1001)
-    assert result["weights"][0] == pytest.approx(grid[np.argmax([np.log([w, 1 - w] @ each).sum() for w in grid])], abs=2e-3)
+    assert result["weights"][0] == pytest.approx(
+        grid[np.argmax([np.log([w, 1 - w] @ each).sum() for w in grid])], abs=2e-3
+    )
 
     moved = home.rename(tmp_path / "moved")
     limits_lm.export(moved / "both", tmp_path / "bundle")
@@ -29,7 +31,9 @@ def test_fitted_weights_beat_a_grid_and_survive_moving_and_export(run, trigram, 
     shutil.rmtree(moved / "run")
     with pytest.raises(UserError, match=r"misses its member .*moved/run"):
         limits_lm.load(moved / "both")
-    assert limits_lm.load(tmp_path / "bundle").evaluate(lines)["perplexity"] == pytest.approx(result["fit_perplexity"], rel=1e-5)
+    assert limits_lm.load(tmp_path / "bundle").evaluate(lines)["perplexity"] == pytest.approx(
+        result["fit_perplexity"], rel=1e-5
+    )
     assert limits_lm.verify(tmp_path / "bundle")["sentences"] == 3
 
 

@@ -23,7 +23,9 @@ def flat(scores):
 
 
 def exact(model, sentences, **options):
-    return reference.token_logprobs(model.scorer.blueprint.config, model.scorer.weights, model.vocabulary, sentences, **options)
+    return reference.token_logprobs(
+        model.scorer.blueprint.config, model.scorer.weights, model.vocabulary, sentences, **options
+    )
 
 
 def test_scores_do_not_depend_on_neighbours_or_batch_size(model):
@@ -41,7 +43,9 @@ def test_text_longer_than_a_trie_is_carried_from_piece_to_piece(model, monkeypat
     monkeypatch.setattr("limits_lm.inference.model._LINES_A_BLOCK", 2)
     lines = ["the dog", " ".join(toy_sentences(8, 2)), "a cat", "the fox"]
     np.testing.assert_allclose(flat(model.score(lines)), exact(model, lines), atol=1e-4)
-    assert model.evaluate(lines, carry_state=True)["perplexity"] == pytest.approx(math.exp(-exact(model, lines, carry_state=True).mean()), rel=1e-4)
+    assert model.evaluate(lines, carry_state=True)["perplexity"] == pytest.approx(
+        math.exp(-exact(model, lines, carry_state=True).mean()), rel=1e-4
+    )
 
 
 def test_long_streams_stay_finite_and_the_two_protocols_agree(model):
@@ -64,7 +68,9 @@ def test_scoring_streams(model):
 
 def test_shared_prefixes_are_computed_once(model, monkeypatch):
     rows, normalisers = [], Engine.log_normalisers
-    monkeypatch.setattr(Engine, "log_normalisers", lambda self, hidden: rows.append(len(hidden)) or normalisers(self, hidden))
+    monkeypatch.setattr(
+        Engine, "log_normalisers", lambda self, hidden: rows.append(len(hidden)) or normalisers(self, hidden)
+    )
     model.score(["the old dog sees", "a cat", "the old dog likes", "the old"])
     assert rows == [1 + 4 + 2 + 1]
 
@@ -101,7 +107,9 @@ def test_output_formats(model, tmp_path):
     (tmp_path / "nbest.txt").write_text("utt-1 the cat\nutt-2\n\nutt-1\tthe  cat \n")
     costs = [line.split() for line in "".join(model.score_file(tmp_path / "nbest.txt", "kaldi")).splitlines()]
     assert [cost[:1] for cost in costs] == [["utt-1"], ["utt-2"], [], ["utt-1"]]
-    assert [float(cost[1]) for cost in costs if cost] == pytest.approx([-exact(model, [text]).sum() for text in ("the cat", "", "the cat")], abs=1e-4)
+    assert [float(cost[1]) for cost in costs if cost] == pytest.approx(
+        [-exact(model, [text]).sum() for text in ("the cat", "", "the cat")], abs=1e-4
+    )
 
 
 def test_lm_zoo_output_as_pandas_reads_it(tmp_path):
@@ -115,28 +123,49 @@ def test_lm_zoo_output_as_pandas_reads_it(tmp_path):
 
 
 def test_pairs_count_ties_apart(trigram, tmp_path):
-    pairs = [("the dogs see a cat .", "the dogs sees a cat .", "agreement"), ("the dog see", "the dog sees", "agreement"), ("the xx", "the yy", "names")]
+    pairs = [
+        ("the dogs see a cat .", "the dogs sees a cat .", "agreement"),
+        ("the dog see", "the dog sees", "agreement"),
+        ("the xx", "the yy", "names"),
+    ]
     lines = [json.dumps({"sentence_good": good, "sentence_bad": bad, "UID": name}) for good, bad, name in pairs]
     (tmp_path / "pairs.jsonl").write_bytes("\r\n\r\n".join(lines).encode("utf-16"))
     result = limits_lm.load(trigram).pairs(tmp_path / "pairs.jsonl")
-    assert result["phenomena"] == {"agreement": {"accuracy": 0.5, "pairs": 2, "correct": 1, "ties": 0}, "names": {"accuracy": 0, "pairs": 1, "correct": 0, "ties": 1}}
+    assert result["phenomena"] == {
+        "agreement": {"accuracy": 0.5, "pairs": 2, "correct": 1, "ties": 0},
+        "names": {"accuracy": 0, "pairs": 1, "correct": 0, "ties": 1},
+    }
     assert (result["accuracy"], result["ties"]) == (1 / 3, 1)
 
 
 def test_neighbours_of_any_string_and_layer_states(model, trigram, tmp_path):
     weights, config = model.scorer.weights, model.scorer.blueprint.config
-    vectors = np.array([reference.word_vector(config, weights, model.vocabulary, word) for word in [*model.vocabulary.words[3:], "looooook"]])
+    vectors = np.array(
+        [
+            reference.word_vector(config, weights, model.vocabulary, word)
+            for word in [*model.vocabulary.words[3:], "looooook"]
+        ]
+    )
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    assert model.neighbors("looooook", 4)["cosines"] == pytest.approx(np.sort(vectors[:-1] @ vectors[-1])[:-5:-1], abs=1e-4)
+    assert model.neighbors("looooook", 4)["cosines"] == pytest.approx(
+        np.sort(vectors[:-1] @ vectors[-1])[:-5:-1], abs=1e-4
+    )
     assert "dog" not in model.neighbors("dog")["words"]
 
     (tmp_path / "text.txt").write_text("a\nthe zzz\n")
     model.embed_file(tmp_path / "text.txt", tmp_path / "out.npz")
     with np.load(tmp_path / "out.npz") as arrays:
-        assert (arrays["tokens"].tolist(), arrays["sentence_ids"].tolist()) == (["<S>", "a", "<S>", "the", "zzz"], [1, 1, 2, 2, 2])
+        assert (arrays["tokens"].tolist(), arrays["sentence_ids"].tolist()) == (
+            ["<S>", "a", "<S>", "the", "zzz"],
+            [1, 1, 2, 2, 2],
+        )
         state = np.asarray(weights["start_state"])
-        for word, vector, layers in zip(arrays["tokens"][2:], arrays["word_vectors"][2:], arrays["layers"][2:], strict=True):
-            np.testing.assert_allclose(vector, reference.word_vector(config, weights, model.vocabulary, word), atol=1e-4)
+        for word, vector, layers in zip(
+            arrays["tokens"][2:], arrays["word_vectors"][2:], arrays["layers"][2:], strict=True
+        ):
+            np.testing.assert_allclose(
+                vector, reference.word_vector(config, weights, model.vocabulary, word), atol=1e-4
+            )
             top, state = reference.core(config.core, weights, vector, state)
             np.testing.assert_allclose(layers, [state[24:40], top], atol=1e-4)
     assert model.embed(["the zzz"])[0]["layers"].shape == (2, 3, 16)

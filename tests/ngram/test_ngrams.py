@@ -35,17 +35,25 @@ def test_every_entry_equals_kenlms(shared, tmp_path):
     assert ours.keys() == theirs.keys()
     np.testing.assert_allclose([ours[key] for key in theirs], list(theirs.values()), atol=1e-4)
     text = [" ".join(line.split()[::-1]) + " zzz" for line in lines] + lines
-    np.testing.assert_allclose(totals(limits_lm.load(shared / "oracles/kenlm/order4.arpa"), text), totals(model, text), atol=1e-3)
+    np.testing.assert_allclose(
+        totals(limits_lm.load(shared / "oracles/kenlm/order4.arpa"), text), totals(model, text), atol=1e-3
+    )
 
 
 def test_penn_treebank_perplexities(ptb, shared, tmp_path):
     assert limits_lm.train_ngram(ptb, tmp_path / "model")["valid_perplexity"] == pytest.approx(148.01, rel=1e-3)
-    assert limits_lm.load(tmp_path / "model").evaluate_file(shared / "data/ptb/test.txt.gz")["perplexity"] == pytest.approx(141.19, rel=1e-3)
+    assert limits_lm.load(tmp_path / "model").evaluate_file(shared / "data/ptb/test.txt.gz")[
+        "perplexity"
+    ] == pytest.approx(141.19, rel=1e-3)
 
 
 def test_mini1b_perplexities_within_a_budget_that_spills(mini1b, tmp_path):
-    assert limits_lm.train_ngram(mini1b, tmp_path / "model", memory="500MB")["valid_perplexity"] == pytest.approx(194.12, rel=1e-3)
-    assert limits_lm.load(tmp_path / "model").evaluate_file(mini1b / "test.txt")["perplexity"] == pytest.approx(189.48, rel=1e-3)
+    assert limits_lm.train_ngram(mini1b, tmp_path / "model", memory="500MB")["valid_perplexity"] == pytest.approx(
+        194.12, rel=1e-3
+    )
+    assert limits_lm.load(tmp_path / "model").evaluate_file(mini1b / "test.txt")["perplexity"] == pytest.approx(
+        189.48, rel=1e-3
+    )
 
 
 @pytest.mark.parametrize("smoothing", ["kneser-ney", "katz", "laplace"])
@@ -53,17 +61,29 @@ def test_kenlm_loads_our_arpa_file_and_agrees(corpus, tmp_path, smoothing):
     kenlm = pytest.importorskip("kenlm")
     limits_lm.train_ngram(corpus, tmp_path / "model", order=4, smoothing=smoothing, arpa=tmp_path / "model.arpa")
     lines, theirs = [*toy_sentences(100, 5), "", "a a zzz the"], kenlm.Model(str(tmp_path / "model.arpa"))
-    np.testing.assert_allclose(totals(limits_lm.load(tmp_path / "model"), lines), [theirs.score(line) * math.log(10) for line in lines], atol=1e-4)
+    np.testing.assert_allclose(
+        totals(limits_lm.load(tmp_path / "model"), lines),
+        [theirs.score(line) * math.log(10) for line in lines],
+        atol=1e-4,
+    )
 
 
 @pytest.mark.parametrize("smoothing", ["kneser-ney", "katz", "laplace"])
-@pytest.mark.parametrize("order,lines", [(1, toy_sentences(99, 0)), (3, toy_sentences(300, 0)), (12, toy_sentences(40, 0)), (2, ["a a b a", "a <unk>"])], ids=["1", "3", "12", "all seen"])
+@pytest.mark.parametrize(
+    "order,lines",
+    [(1, toy_sentences(99, 0)), (3, toy_sentences(300, 0)), (12, toy_sentences(40, 0)), (2, ["a a b a", "a <unk>"])],
+    ids=["1", "3", "12", "all seen"],
+)
 def test_distributions_sum_to_one(tmp_path, smoothing, order, lines):
     model = estimated(tmp_path, lines, order=order, smoothing=smoothing, arpa=tmp_path / "model.arpa.gz")
     for prefix in ("", "a", "the", "the old dog", "zzz the", "the dog sees a cat ."):
         assert np.exp(model.next_logprobs(prefix)).sum() == pytest.approx(1, abs=1e-5)
-        assert model.candidate_logprobs(prefix, ["a"])[0] == pytest.approx(model.continuation_logprob(prefix, "a"), abs=1e-5)
-    np.testing.assert_allclose(totals(limits_lm.load(tmp_path / "model.arpa.gz"), lines), totals(model, lines), atol=1e-4)
+        assert model.candidate_logprobs(prefix, ["a"])[0] == pytest.approx(
+            model.continuation_logprob(prefix, "a"), abs=1e-5
+        )
+    np.testing.assert_allclose(
+        totals(limits_lm.load(tmp_path / "model.arpa.gz"), lines), totals(model, lines), atol=1e-4
+    )
 
 
 def gram_counts(lines, n):
@@ -74,7 +94,9 @@ def gram_counts(lines, n):
 def test_laplace_by_its_definition(tmp_path):
     model = estimated(tmp_path, ["a b a", "a b b"], order=3, smoothing="laplace")
     # Four words can follow: a, b, </S> and <UNK>.
-    np.testing.assert_allclose(np.exp(model.score(["a b <unk> a"])[0].token_logprobs_nats), [3 / 6, 3 / 6, 1 / 6, 1 / 4, 1 / 4], rtol=1e-6)
+    np.testing.assert_allclose(
+        np.exp(model.score(["a b <unk> a"])[0].token_logprobs_nats), [3 / 6, 3 / 6, 1 / 6, 1 / 4, 1 / 4], rtol=1e-6
+    )
 
 
 def test_katz_by_its_definition(tmp_path):
@@ -91,7 +113,9 @@ def test_katz_by_its_definition(tmp_path):
     np.testing.assert_allclose(np.exp(model.candidate_logprobs("w2", list(after))), seen, rtol=1e-5)
     unseen = [word for word in model.vocabulary.words[2:] if word not in after]
     lower = np.exp(model.candidate_logprobs("zzz", unseen))
-    np.testing.assert_allclose(np.exp(model.candidate_logprobs("w2", unseen)), (1 - sum(seen)) * lower / lower.sum(), rtol=1e-4)
+    np.testing.assert_allclose(
+        np.exp(model.candidate_logprobs("w2", unseen)), (1 - sum(seen)) * lower / lower.sum(), rtol=1e-4
+    )
 
 
 def test_undefined_discounts_fall_back_and_say_so(tmp_path, caplog):
@@ -112,14 +136,18 @@ def test_small_batches_give_the_same_model(corpus, trigram, tmp_path, monkeypatc
     "change",
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-        lambda text: ("made by another tool\n\n" + text.replace("\t0\n", "\n").replace("\t", "  ").rstrip()).encode("utf-8-sig"),
+        lambda text: ("made by another tool\n\n" + text.replace("\t0\n", "\n").replace("\t", "  ").rstrip()).encode(
+            "utf-8-sig"
+        ),
         lambda text: text.replace("<unk>", "<UNK>").replace("é", "e\u0301").replace("\n", " \n\n").encode(),
     ],
 )
 def test_arpa_files_as_other_tools_and_editors_save_them(trigram, tmp_path, change):
     (tmp_path / "saved.arpa").write_bytes(change(trigram.with_suffix(".arpa").read_text("utf-8")))
     lines = toy_sentences(100, 6)
-    np.testing.assert_allclose(totals(limits_lm.load(tmp_path / "saved.arpa"), lines), totals(limits_lm.load(trigram), lines), atol=1e-4)
+    np.testing.assert_allclose(
+        totals(limits_lm.load(tmp_path / "saved.arpa"), lines), totals(limits_lm.load(trigram), lines), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(

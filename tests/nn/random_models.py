@@ -7,7 +7,17 @@ from limits_lm.nn.model import Blueprint
 from limits_lm.text.vocabulary import SPECIALS, Vocabulary
 from tests.helpers import TOY
 
-WORDS = ["the", "a", "an", "and", "café", "a" + "é" * 24, "x" * 48, "y" * 43, *(f"w{'o' * (n % 17)}{n}" for n in range(49))]
+WORDS = [
+    "the",
+    "a",
+    "an",
+    "and",
+    "café",
+    "a" + "é" * 24,
+    "x" * 48,
+    "y" * 43,
+    *(f"w{'o' * (n % 17)}{n}" for n in range(49)),
+]
 VOCABULARY = Vocabulary([*SPECIALS, *WORDS], [90, 0, 30, *(600 // rank for rank in range(1, len(WORDS) + 1))])
 
 
@@ -20,4 +30,8 @@ def random_weights(settings):
 
 def random_model(settings):
     blueprint, weights = random_weights(settings)
-    return Model(NeuralScorer.from_arrays(blueprint.config, VOCABULARY, dict(weights), "test"), {}), blueprint.config, weights
+    return (
+        Model(NeuralScorer.from_arrays(blueprint.config, VOCABULARY, dict(weights), "test"), {}),
+        blueprint.config,
+        weights,
+    )

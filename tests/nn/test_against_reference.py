@@ -25,7 +25,11 @@ def flat(scores):
     return np.concatenate([score.token_logprobs_nats for score in scores])
 
 
-@pytest.mark.parametrize("settings", [*CORES, {"encoder.kind": "char-cnn"}, {"encoder.kind": "tied"}, *({"head.kind": kind} for kind in HEADS[2:])], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [*CORES, {"encoder.kind": "char-cnn"}, {"encoder.kind": "tied"}, *({"head.kind": kind} for kind in HEADS[2:])],
+    ids=str,
+)
 def test_scores_equal_the_reference(settings):
     model, config, weights = random_model(settings)
     for normalize in (True, False):
@@ -52,7 +56,10 @@ def test_core_gradients_with_resets(settings):
     rng, config = np.random.default_rng(2), blueprint.config.core
     resets, probe = rng.random((5, 3)) < 0.25, rng.normal(size=(5, 3, config.output_width))
     own = {name: value for name, value in weights.items() if name.startswith("core/")}
-    own |= {"x": np.float32(rng.normal(size=(5, 3, 16))), "state": np.float32(rng.normal(size=(3, len(weights["start_state"]))))}
+    own |= {
+        "x": np.float32(rng.normal(size=(5, 3, 16))),
+        "state": np.float32(rng.normal(size=(3, len(weights["start_state"])))),
+    }
 
     def ours(w):
         outputs, state = blueprint.bind(weights | w).core(w["x"], w["state"], resets)
@@ -84,16 +91,21 @@ def test_grouped_encoder_equals_the_plain_one_even_past_its_usual_capacity(words
     lexicon, encoder = Lexicon(distinct, np.zeros(len(distinct))), blueprint.network.encoder
     plan = encoder.plan(np.array([distinct.index(word) for word in words]), lexicon)
     tiers = Tiers([demand(encoder.plan(np.arange(2), VOCABULARY.lexicon))])
-    assert (tier := tiers.fitting(demand(plan))) > 0
+    tier = tiers.fitting(demand(plan))
+    assert tier > 0
     feed, probe = padded(plan, tiers.capacities(tier)), np.random.default_rng(3).normal(size=(len(words), 16))
     assert_gradient_matches(
         lambda w: (blueprint.bind(weights | w).encoder(feed, {}) * probe).sum(),
-        lambda w: (np.array([reference.char_cnn(reference.under(w, "encoder/"), word) for word in words]) * probe).sum(),
+        lambda w: (
+            np.array([reference.char_cnn(reference.under(w, "encoder/"), word) for word in words]) * probe
+        ).sum(),
         {name: value for name, value in weights.items() if name.startswith("encoder/")},
     )
 
 
-@pytest.mark.parametrize("kind,penalty", [*((kind, 0) for kind in [*HEADS, "negative"]), ("full", 0.3), ("importance", 0.3)])
+@pytest.mark.parametrize(
+    "kind,penalty", [*((kind, 0) for kind in [*HEADS, "negative"]), ("full", 0.3), ("importance", 0.3)]
+)
 def test_training_losses(kind, penalty):
     blueprint, weights = random_weights({"head.kind": kind, "head.self_normalization": penalty})
     head, rng, size = blueprint.network.head, np.random.default_rng(4), len(VOCABULARY)
@@ -125,14 +137,22 @@ def test_noise_words_turn_up_as_often_as_their_expected_counts_say(noise):
     rng, everything = np.random.default_rng(5), np.arange(len(VOCABULARY))
     draws = [sampler.draw(rng) for _ in range(3000)]
     seen = np.bincount(np.concatenate([draw.ids for draw in draws]), minlength=len(everything)) / len(draws)
-    np.testing.assert_allclose(seen, np.mean([np.exp(sampler.log_expected_counts(everything, draw.tries)) for draw in draws], axis=0), atol=0.035)
+    np.testing.assert_allclose(
+        seen,
+        np.mean([np.exp(sampler.log_expected_counts(everything, draw.tries)) for draw in draws], axis=0),
+        atol=0.035,
+    )
     assert np.exp(sampler.log_expected_counts(everything, sampler.usual_tries())).sum() == pytest.approx(24, abs=0.01)
 
 
 def test_blocked_sum_counts_each_word_once():
-    hidden, vectors, bias = (np.float32(np.random.default_rng(6).normal(0, 3, shape)) for shape in ((600, 4), (1300, 4), 1300))
+    hidden, vectors, bias = (
+        np.float32(np.random.default_rng(6).normal(0, 3, shape)) for shape in ((600, 4), (1300, 4), 1300)
+    )
     expected = np.logaddexp.reduce(np.float64(hidden) @ vectors.T + bias, axis=1)
-    np.testing.assert_allclose(blocked_log_sum_exp(Matmul(), hidden, jax.numpy.array(vectors), jax.numpy.array(bias)), expected, rtol=1e-5)
+    np.testing.assert_allclose(
+        blocked_log_sum_exp(Matmul(), hidden, jax.numpy.array(vectors), jax.numpy.array(bias)), expected, rtol=1e-5
+    )
 
 
 def test_large_logits_are_made_in_pieces():

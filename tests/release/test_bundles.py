@@ -22,19 +22,33 @@ def bundle(run, texts, tmp_path_factory):
 
 def test_a_bundle_scores_like_its_run_and_has_a_card(bundle, run, model, texts, tmp_path):
     lines = toy_sentences(20, 2)
-    assert [score.as_dict() for score in limits_lm.load(bundle).score(lines)] == [score.as_dict() for score in model.score(lines)]
+    assert [score.as_dict() for score in limits_lm.load(bundle).score(lines)] == [
+        score.as_dict() for score in model.score(lines)
+    ]
     card = (bundle / "README.md").read_text()
-    assert f"perplexity = {model.evaluate_file(texts / 'valid.txt')['perplexity']}" in card and "core.cells = 24" in card
+    assert (
+        f"perplexity = {model.evaluate_file(texts / 'valid.txt')['perplexity']}" in card and "core.cells = 24" in card
+    )
     assert not any(str(run.parent).encode() in path.read_bytes() for path in bundle.iterdir())
 
     limits_lm.export(run, tmp_path / "half", half=True)
-    assert (tmp_path / "half/weights.safetensors").stat().st_size < 0.6 * (bundle / "weights.safetensors").stat().st_size
+    assert (tmp_path / "half/weights.safetensors").stat().st_size < 0.6 * (
+        bundle / "weights.safetensors"
+    ).stat().st_size
     assert limits_lm.load(tmp_path / "half").evaluate(lines) == pytest.approx(model.evaluate(lines), rel=2e-3)
-    assert limits_lm.verify(tmp_path / "half") == {"files": 5, "sentences": 3, "largest_difference_nats": pytest.approx(0, abs=1e-5)}
+    assert limits_lm.verify(tmp_path / "half") == {
+        "files": 5,
+        "sentences": 3,
+        "largest_difference_nats": pytest.approx(0, abs=1e-5),
+    }
 
 
 @pytest.mark.parametrize("name", ["weights.safetensors", "config.json", "vocabulary.tsv", "limits-lm.json"])
-@pytest.mark.parametrize("damage", [flip_a_byte, lambda path: path.write_bytes(path.read_bytes()[:50]), lambda path: path.unlink()], ids=["flipped", "cut", "gone"])
+@pytest.mark.parametrize(
+    "damage",
+    [flip_a_byte, lambda path: path.write_bytes(path.read_bytes()[:50]), lambda path: path.unlink()],
+    ids=["flipped", "cut", "gone"],
+)
 def test_damage_is_reported_by_file(bundle, tmp_path, name, damage):
     damage(shutil.copytree(bundle, tmp_path / "copy") / name)
     with pytest.raises(UserError, match=name):
@@ -58,7 +72,9 @@ def test_verify_notices_other_scores(bundle, tmp_path):
 
 def test_cnn_softmax_vectors_are_computed_once_a_model(tmp_path, monkeypatch):
     sizes, vectors = [], Engine._vectors
-    monkeypatch.setattr(Engine, "_vectors", lambda self, *given: sizes.append(len(given[-1].words)) or vectors(self, *given))
+    monkeypatch.setattr(
+        Engine, "_vectors", lambda self, *given: sizes.append(len(given[-1].words)) or vectors(self, *given)
+    )
     model = random_model({"head.kind": "cnn-corrected"})[0]
     scores = [model.score(["the a"])[0].logprob_nats for _ in range(2)]
     model.scorer.write_bundle(tmp_path, False, {})
@@ -69,7 +85,9 @@ def test_cnn_softmax_vectors_are_computed_once_a_model(tmp_path, monkeypatch):
 def test_the_builtin_model_is_small_and_sound():
     assert sum(path.stat().st_size for path in locate("builtin").iterdir()) <= 5_000_000
     assert limits_lm.verify("builtin")["sentences"] == 3
-    good, bad = limits_lm.load("builtin").score(["The Congress has passed the bill.", "Passed the has bill Congress the."], raw=True)
+    good, bad = limits_lm.load("builtin").score(
+        ["The Congress has passed the bill.", "Passed the has bill Congress the."], raw=True
+    )
     assert good.perplexity < bad.perplexity / 5
 
 
@@ -81,9 +99,24 @@ def test_loading_from_a_stand_in_for_the_hub(bundle, model, tmp_path):
         if "/owner/name" not in path:
             return 404, {"X-Error-Code": "RepoNotFound"}, b""
         if "/tree/" in path:
-            return 200, {}, json.dumps([{"type": "file", "path": name, "size": len(body), "oid": hashlib.sha1(body).hexdigest()} for name, body in files.items()]).encode()
+            return (
+                200,
+                {},
+                json.dumps(
+                    [
+                        {"type": "file", "path": name, "size": len(body), "oid": hashlib.sha1(body).hexdigest()}
+                        for name, body in files.items()
+                    ]
+                ).encode(),
+            )
         if path.startswith("/api/"):
-            return 200, {}, json.dumps({"id": "owner/name", "sha": commit, "siblings": [{"rfilename": name} for name in files]}).encode()
+            return (
+                200,
+                {},
+                json.dumps(
+                    {"id": "owner/name", "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+                ).encode(),
+            )
         body = files[path.rpartition("/")[2]]
         return 200, {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha1(body).hexdigest()}"'}, body
 

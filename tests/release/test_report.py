@@ -24,10 +24,17 @@ def test_the_page_is_self_contained_and_words_stay_text(run, trigram, model, tmp
             words.append(data)
 
     Page().feed((tmp_path / "page.html").read_text("utf-8"))
-    assert not {"script", "b", "link"} & {tag for tag, _ in tags} and [source for tag, source in tags if tag == "img"] == ["data:"] * 3
-    assert {"<script>alert(1)</script>", "&amp;", "builtin *", f"{model.evaluate(lines)['perplexity']:.1f}"} <= set(words)
+    assert (
+        not {"script", "b", "link"} & {tag for tag, _ in tags}
+        and [source for tag, source in tags if tag == "img"] == ["data:"] * 3
+    )
+    assert {"<script>alert(1)</script>", "&amp;", "builtin *", f"{model.evaluate(lines)['perplexity']:.1f}"} <= set(
+        words
+    )
     ours, theirs = (entry.summary["perplexity"] for entry in comparison.entries[:2])
-    assert list(comparison.gains()) == [str(odd)] and np.mean(comparison.gains()[str(odd)]) == pytest.approx(np.log(theirs / ours), abs=0.02)
+    assert list(comparison.gains()) == [str(odd)] and np.mean(comparison.gains()[str(odd)]) == pytest.approx(
+        np.log(theirs / ours), abs=0.02
+    )
 
 
 def test_the_interval_has_the_width_that_theory_gives():

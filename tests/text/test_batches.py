@@ -14,19 +14,35 @@ def split_of(lengths):
     return Split(ids, ends)
 
 
-@given(st.lists(st.integers(1, 30), min_size=1, max_size=25), st.integers(1, 9), st.integers(1, 5), st.integers(1, 4), st.booleans(), st.integers(0, 2))
+@given(
+    st.lists(st.integers(1, 30), min_size=1, max_size=25),
+    st.integers(1, 9),
+    st.integers(1, 5),
+    st.integers(1, 4),
+    st.booleans(),
+    st.integers(0, 2),
+)
 def test_each_token_is_a_target_once_an_epoch_on_any_number_of_hosts(lengths, streams, unroll, hosts, shuffle, epoch):
     split, each = split_of(lengths), -(-streams // hosts)
-    readers = [Batches(split, streams, unroll, shuffle, 7, range(host * each, (host + 1) * each)) for host in range(hosts)]
+    readers = [
+        Batches(split, streams, unroll, shuffle, 7, range(host * each, (host + 1) * each)) for host in range(hosts)
+    ]
     steps = range(epoch * readers[0].steps_an_epoch, (epoch + 1) * readers[0].steps_an_epoch)
-    inputs, targets, mask = np.concatenate([np.concatenate([reader[step] for reader in readers], axis=2) for step in steps], axis=1).swapaxes(1, 2)
+    inputs, targets, mask = np.concatenate(
+        [np.concatenate([reader[step] for reader in readers], axis=2) for step in steps], axis=1
+    ).swapaxes(1, 2)
     inputs, targets = inputs[mask == 1], targets[mask == 1]
 
     previous = np.roll(split.ids, 1)
-    assert sorted(zip(inputs, targets, strict=True)) == sorted(zip(np.where(previous == 0, 1, previous), split.ids, strict=True))
+    assert sorted(zip(inputs, targets, strict=True)) == sorted(
+        zip(np.where(previous == 0, 1, previous), split.ids, strict=True)
+    )
     assert (inputs[1:] == np.where(targets == 0, 1, targets)[:-1]).all(), "streams are unbroken text"
     assert shuffle or (targets == split.ids).all()
-    assert [readers[0].tokens_before(step) for step in (steps.start, steps.stop)] == [epoch * len(targets), (epoch + 1) * len(targets)]
+    assert [readers[0].tokens_before(step) for step in (steps.start, steps.stop)] == [
+        epoch * len(targets),
+        (epoch + 1) * len(targets),
+    ]
 
 
 def test_each_epoch_has_its_own_order_and_any_step_can_be_sought():

@@ -21,11 +21,19 @@ def test_counts_order_and_unknown_spellings(tmp_path):
     (tmp_path / "train.txt").write_text("\n\n".join(LINES))
     (tmp_path / "valid.txt").write_text("a new")
     summary = limits_lm.prepare(tmp_path / "train.txt", tmp_path / "out", valid=tmp_path / "valid.txt")
-    assert summary == {"vocab_size": 5, "splits": {"train": {"sentences": 3, "tokens": 13, "oov": 3}, "valid": {"sentences": 1, "tokens": 3, "oov": 1}}}
+    assert summary == {
+        "vocab_size": 5,
+        "splits": {"train": {"sentences": 3, "tokens": 13, "oov": 3}, "valid": {"sentences": 1, "tokens": 3, "oov": 1}},
+    }
     vocabulary = Corpus(tmp_path / "out").vocabulary
     assert (vocabulary.words, vocabulary.counts.tolist()) == (["</S>", "<S>", "<UNK>", "a", "b"], [3, 0, 3, 4, 3])
-    assert stored(tmp_path / "out") == ["b a a c", "a b <UNK> rare", "a b"] and stored(tmp_path / "out", "valid") == ["a new"]
-    assert limits_lm.prepare(tmp_path / "train.txt", tmp_path / "cut", min_count=1, max_vocab=4)["splits"]["train"]["oov"] == 6
+    assert stored(tmp_path / "out") == ["b a a c", "a b <UNK> rare", "a b"] and stored(tmp_path / "out", "valid") == [
+        "a new"
+    ]
+    assert (
+        limits_lm.prepare(tmp_path / "train.txt", tmp_path / "cut", min_count=1, max_vocab=4)["splits"]["train"]["oov"]
+        == 6
+    )
 
 
 def test_a_given_vocabulary_is_taken_whole_and_sorted_by_frequency(tmp_path):
@@ -43,7 +51,9 @@ def test_every_kind_of_source(tmp_path, source):
     (tmp_path / "folder/b.txt").touch()
     (tmp_path / "folder/deep/c.txt.gz").write_bytes(gzip.compress("\n".join(LINES[1:]).encode()))
     documents = [LINES[0], "\n".join(LINES[1:])]
-    (tmp_path / "rows.jsonl.gz").write_bytes(gzip.compress("\n".join(json.dumps({"text": text}) for text in documents).encode()))
+    (tmp_path / "rows.jsonl.gz").write_bytes(
+        gzip.compress("\n".join(json.dumps({"text": text}) for text in documents).encode())
+    )
     pyarrow.parquet.write_table(pyarrow.table({"text": [*documents, None]}), tmp_path / "rows.parquet")
     with zipfile.ZipFile(tmp_path / "one.zip", "w") as archive:
         archive.writestr("text8", "\n".join(LINES))
@@ -55,7 +65,11 @@ def test_a_hub_id_is_passed_to_datasets(tmp_path, monkeypatch):
     import datasets
 
     asked = []
-    monkeypatch.setattr(datasets, "load_dataset", lambda **arguments: asked.append(arguments) or datasets.Dataset.from_dict({"body": LINES}))
+    monkeypatch.setattr(
+        datasets,
+        "load_dataset",
+        lambda **arguments: asked.append(arguments) or datasets.Dataset.from_dict({"body": LINES}),
+    )
     limits_lm.prepare("hf://owner/name/config@abc:part", tmp_path / "out", valid="hf://owner/name", column="body")
     assert asked == [
         {"path": "owner/name", "name": "config", "revision": "abc", "split": "part", "streaming": True},
@@ -89,7 +103,10 @@ def counts(corpus):
 
 
 def test_counts_of_mini1b(mini1b):
-    assert counts(mini1b) == (57_825, {"train": (245_158, 6_473_794, 132_800), "valid": (6206, 165_560, 4329), "test": (6075, 159_658, 3991)})
+    assert counts(mini1b) == (
+        57_825,
+        {"train": (245_158, 6_473_794, 132_800), "valid": (6206, 165_560, 4329), "test": (6075, 159_658, 3991)},
+    )
 
 
 def test_counts_of_penn_treebank_through_its_script(shared, tmp_path):
@@ -97,11 +114,21 @@ def test_counts_of_penn_treebank_through_its_script(shared, tmp_path):
         (tmp_path / f"ptb.{name}.txt").write_bytes(gzip.decompress((shared / f"data/ptb/{name}.txt.gz").read_bytes()))
     script("data_prep/penn_treebank.py", "--downloads", tmp_path, "--out", tmp_path / "out")
     size, splits = counts(tmp_path / "out")
-    assert (size, [split[:2] for split in splits.values()]) == (10_001, [(42_068, 929_589), (3370, 73_760), (3761, 82_430)])
+    assert (size, [split[:2] for split in splits.values()]) == (
+        10_001,
+        [(42_068, 929_589), (3370, 73_760), (3761, 82_430)],
+    )
 
 
 def test_the_full_benchmark_needs_its_training_shards(shared, tmp_path):
-    result = script("data_prep/one_billion_word.py", "--archive", shared / "data/lm1b-heldout.tar.gz", "--out", tmp_path / "out", status=2)
+    result = script(
+        "data_prep/one_billion_word.py",
+        "--archive",
+        shared / "data/lm1b-heldout.tar.gz",
+        "--out",
+        tmp_path / "out",
+        status=2,
+    )
     assert "lacks 99 of the shards" in result.stderr and not any(tmp_path.iterdir())
 
 

@@ -31,8 +31,13 @@ def words_of(path, **options):
     marked=st.sampled_from(["{}", "<s> {} </s>", "<S> {} </S> ", " {}"]),
     block=st.integers(1, 50),
 )
-def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path_factory, sentences, newline, final, space, encoding, form, marked, block):
-    text = newline.join(marked.format(space.join(words)).replace("<UNK>", "<unk>") for words in sentences) + newline * final
+def test_a_file_as_people_save_it_reads_like_the_clean_one(
+    tmp_path_factory, sentences, newline, final, space, encoding, form, marked, block
+):
+    text = (
+        newline.join(marked.format(space.join(words)).replace("<UNK>", "<unk>") for words in sentences)
+        + newline * final
+    )
     path = tmp_path_factory.getbasetemp() / "variant.txt"
     path.write_bytes(unicodedata.normalize(form, "\ufeff" * (encoding == "utf-16-be") + text).encode(encoding))
     with mock.patch.object(reading, "BLOCK_BYTES", block):
@@ -76,7 +81,10 @@ def test_limits(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "text,expected",
     [
-        ("“Don’t,” said Mr. Smith—John’s well-read friend.", "\" Don 't , \" said Mr. Smith -- John 's well-read friend ."),
+        (
+            "“Don’t,” said Mr. Smith—John’s well-read friend.",
+            "\" Don 't , \" said Mr. Smith -- John 's well-read friend .",
+        ),
         ("<s> It costs $3,000.50 (or <unk>) & more </s>", "It costs $ 3,000.50 ( or <UNK> ) & more"),
         ("我们在2020年学习JAX。", "我 们 在 2020 年 学 习 JAX 。"),
     ],
@@ -87,7 +95,12 @@ def test_raw_text_is_tokenised_like_the_benchmark(text, expected):
 
 @pytest.mark.parametrize(
     "text,pointed",
-    [("Hello, said the man.", True), ("同样，施力的大小不同，引起的加速度不同。", True), ("Mr. Li paid 3,000 in the U.S. , he said .", False), ("同样 ， 施力 的 大小", False)],
+    [
+        ("Hello, said the man.", True),
+        ("同样，施力的大小不同，引起的加速度不同。", True),
+        ("Mr. Li paid 3,000 in the U.S. , he said .", False),
+        ("同样 ， 施力 的 大小", False),
+    ],
 )
 def test_untokenised_text_gets_a_pointer(caplog, text, pointed):
     Tokeniser()(Lines([text] * 3, "test"))

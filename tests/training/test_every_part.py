@@ -8,7 +8,13 @@ from tests.helpers import TOY
 HEADS = ["full", "importance", "nce", "negative", "cnn", "cnn-corrected", "hierarchical", "adaptive", "char-lstm"]
 PARTS = [
     *({"encoder.kind": encoder, "head.kind": head} for encoder in ("word", "char-cnn") for head in HEADS),
-    {"encoder.kind": "tied", "core.projection": False, "head.noise": "unigram", "train.optimizer": "muon", "train.precision": "bfloat16"},
+    {
+        "encoder.kind": "tied",
+        "core.projection": False,
+        "head.noise": "unigram",
+        "train.optimizer": "muon",
+        "train.precision": "bfloat16",
+    },
     {"encoder.kind": "tied", "core.kind": "gru", "head.kind": "hierarchical", "train.reset_state": True},
     {"encoder.kind": "word", "core.kind": "rnn", "train.shuffle": False},
     {"encoder.kind": "word", "core.kind": "window"},

@@ -28,7 +28,9 @@ def start():
     started = []
 
     def launch(*arguments):
-        started.append(subprocess.Popen(command(*arguments), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True))
+        started.append(
+            subprocess.Popen(command(*arguments), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        )
         return started[-1]
 
     yield launch
@@ -76,7 +78,9 @@ def test_one_device_two_devices_two_hosts_and_a_move_to_three_agree(corpus, tmp_
     cli(*flags("moved", 20, 8), JAX_NUM_CPU_DEVICES="3")
     for name in ("two", "hosts", "moved"):
         assert_same_state(tmp_path / "one", tmp_path / name, 2e-4)
-        assert len(logged(tmp_path / name)) == 4 and logged(tmp_path / name)[-1] == pytest.approx(logged(tmp_path / "one")[-1], rel=1e-4)
+        assert len(logged(tmp_path / name)) == 4 and logged(tmp_path / name)[-1] == pytest.approx(
+            logged(tmp_path / "one")[-1], rel=1e-4
+        )
 
 
 @pytest.mark.parametrize("victim", [0, 1])
@@ -86,7 +90,11 @@ def test_when_a_host_dies_the_other_says_so_and_the_same_commands_resume(corpus,
     wait_until(lambda: read_metrics(tmp_path / "run")[11:], processes[0])
     processes[victim].kill()
     messages = processes[1 - victim].communicate(timeout=150)[1]
-    assert processes[1 - victim].returncode == 2 and "lost contact with another host" in messages and "Traceback" not in messages
+    assert (
+        processes[1 - victim].returncode == 2
+        and "lost contact with another host" in messages
+        and "Traceback" not in messages
+    )
 
     saved, processes = newest(tmp_path / "run"), two_hosts(start, *flags)
     wait_until(lambda: newest(tmp_path / "run") > saved, processes[0])
@@ -107,7 +115,9 @@ def test_kills_and_signals_change_nothing(corpus, tmp_path, start):
         saved, process = newest(run), start(*flags("broken"))
         wait_until(lambda saved=saved: newest(run) > saved, process)
         if blow == "in a save":
-            wait_until(lambda: any(not (folder / "progress.json").exists() for folder in run.glob("checkpoints/*")), process)
+            wait_until(
+                lambda: any(not (folder / "progress.json").exists() for folder in run.glob("checkpoints/*")), process
+            )
         else:
             time.sleep(rng.random() * 0.1)
         process.send_signal(signal.SIGKILL if isinstance(blow, str) else blow)
@@ -129,7 +139,9 @@ def test_a_failed_write_loses_only_the_steps_since_the_last_checkpoint(corpus, t
     cli(*arguments(corpus, tmp_path / "run", 10))
     # A limit on file size fails writes as a full disk does, and needs no privileges.
     limited = ["bash", "-c", 'ulimit -f 16; exec "$@"', "-", *command(*arguments(corpus, tmp_path / "run", 20))]
-    result = subprocess.run(limited, capture_output=True, text=True, env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"})
+    result = subprocess.run(
+        limited, capture_output=True, text=True, env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"}
+    )
     assert result.returncode == 2 and "only the 10 steps since the checkpoint of step 10 are lost" in result.stderr
     assert "Traceback" not in result.stderr and os.listdir(tmp_path / "run/checkpoints") == ["10"]
     cli(*arguments(corpus, tmp_path / "run", 20))

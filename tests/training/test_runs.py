@@ -36,15 +36,23 @@ def test_ten_steps_equal_five_and_five(corpus, tmp_path):
     assert_same_state(tmp_path / "whole", tmp_path / "parts")
     assert losses(tmp_path / "whole") == losses(tmp_path / "parts")
     last = json.loads((tmp_path / "parts/metrics.jsonl").read_text().splitlines()[-1])
-    assert last.keys() == {"step", "tokens", "seconds", "loss_nats", "words_per_s", "valid_perplexity"} and last["tokens"] == 1280
+    assert (
+        last.keys() == {"step", "tokens", "seconds", "loss_nats", "words_per_s", "valid_perplexity"}
+        and last["tokens"] == 1280
+    )
     assert limits_lm.train(corpus, tmp_path / "parts")["step"] == 10 and len(losses(tmp_path / "parts")) == 10
 
 
 def test_a_raised_budget_stretches_the_schedule_and_says_so(corpus, tmp_path, caplog):
     train(corpus, tmp_path / "run", {"train.schedule": "linear"}, epochs=0.5)
     before = last_arrays(tmp_path / "run")["weights/head/bias"]
-    assert limits_lm.train(corpus, tmp_path / "run", epochs=1)["tokens"] == limits_lm.load(tmp_path / "run").vocabulary.counts.sum()
-    assert "stretched" in caplog.text and np.abs(last_arrays(tmp_path / "run")["weights/head/bias"] - before).max() > 0.05
+    assert (
+        limits_lm.train(corpus, tmp_path / "run", epochs=1)["tokens"]
+        == limits_lm.load(tmp_path / "run").vocabulary.counts.sum()
+    )
+    assert (
+        "stretched" in caplog.text and np.abs(last_arrays(tmp_path / "run")["weights/head/bias"] - before).max() > 0.05
+    )
 
 
 def test_a_budget_in_minutes(corpus, tmp_path):
@@ -53,11 +61,15 @@ def test_a_budget_in_minutes(corpus, tmp_path):
 
 def test_the_best_checkpoint_is_kept_and_is_the_model(tmp_path, texts):
     data = prepared(tmp_path, toy_sentences(25, 5), valid=texts / "valid.txt", min_count=1)
-    result = train(data, tmp_path / "run", {"core.dropout": 0, "head.kind": "full"}, steps=300, eval_every=20, save_every=10)
+    result = train(
+        data, tmp_path / "run", {"core.dropout": 0, "head.kind": "full"}, steps=300, eval_every=20, save_every=10
+    )
     perplexities = [row["valid_perplexity"] for row in read_metrics(tmp_path / "run")]
     assert result["valid_perplexity"] == min(perplexities) < 0.9 * perplexities[-1], "it must overfit for this to show"
     assert len(Checkpoints(tmp_path / "run").steps()) == 3
-    assert limits_lm.load(tmp_path / "run").evaluate_file(texts / "valid.txt")["perplexity"] == pytest.approx(min(perplexities), rel=1e-5)
+    assert limits_lm.load(tmp_path / "run").evaluate_file(texts / "valid.txt")["perplexity"] == pytest.approx(
+        min(perplexities), rel=1e-5
+    )
 
 
 def test_another_model_seed_or_corpus_is_refused(corpus, run, tmp_path):
@@ -76,8 +88,12 @@ def test_a_damaged_checkpoint_loses_only_its_own_steps(corpus, tmp_path, caplog,
     train(corpus, tmp_path / "whole", steps=8, save_every=4, log_every=2)
     shutil.copytree(tmp_path / "whole", tmp_path / "run")
     newest = tmp_path / "run/checkpoints/8"
-    largest = max(filter(lambda path: path.is_file(), (newest / "arrays").rglob("d/*")), key=lambda path: path.stat().st_size)
-    flip_a_byte(largest) if damage == "flipped" else (largest if damage == "cut" else newest / "progress.json").write_bytes(b"{")
+    largest = max(
+        filter(lambda path: path.is_file(), (newest / "arrays").rglob("d/*")), key=lambda path: path.stat().st_size
+    )
+    flip_a_byte(largest) if damage == "flipped" else (
+        largest if damage == "cut" else newest / "progress.json"
+    ).write_bytes(b"{")
     limits_lm.train(corpus, tmp_path / "run", log_every=2)
     assert "checkpoints/8 is damaged" in caplog.text and "4 steps since" in caplog.text
     assert_same_state(tmp_path / "whole", tmp_path / "run")
@@ -105,23 +121,42 @@ def test_one_long_line_trains(tmp_path):
 
 @pytest.mark.parametrize("spaces", [True, False])
 def test_chinese_with_and_without_spaces(shared, tmp_path, spaces):
-    dev, test = ([line if spaces else line.replace(" ", "") for line in (shared / f"data/zh/{name}.txt").read_text("utf-8").splitlines()] for name in ("dev", "test"))
-    train(prepared(tmp_path, dev, raw=not spaces, language="zh"), tmp_path / "run", {"encoder.kind": "char-cnn"}, steps=100)
+    dev, test = (
+        [
+            line if spaces else line.replace(" ", "")
+            for line in (shared / f"data/zh/{name}.txt").read_text("utf-8").splitlines()
+        ]
+        for name in ("dev", "test")
+    )
+    train(
+        prepared(tmp_path, dev, raw=not spaces, language="zh"),
+        tmp_path / "run",
+        {"encoder.kind": "char-cnn"},
+        steps=100,
+    )
     model = limits_lm.load(tmp_path / "run")
     result = model.evaluate(test, raw=not spaces)
-    assert result["perplexity"] < len(model.vocabulary) / 3 and result["tokens"] > 12_000 and result["oov"] < result["tokens"] / 2
+    assert (
+        result["perplexity"] < len(model.vocabulary) / 3
+        and result["tokens"] > 12_000
+        and result["oov"] < result["tokens"] / 2
+    )
 
 
 def test_fine_tuning_carries_rows_over_by_word(corpus, tmp_path):
     train(corpus, tmp_path / "old", steps=100)
     limits_lm.export(tmp_path / "old", tmp_path / "bundle")
-    data = prepared(tmp_path, [line.replace("dog", "zebra") for line in toy_sentences(300, 3)] + ["wolf wolf wolf"] * 99)
+    data = prepared(
+        tmp_path, [line.replace("dog", "zebra") for line in toy_sentences(300, 3)] + ["wolf wolf wolf"] * 99
+    )
     frozen = {f"{part}.rate_scale": 0 for part in ("encoder", "core", "head")}
     limits_lm.train(data, tmp_path / "same", init_from=tmp_path / "bundle", overrides=frozen, steps=1)
     old, same = limits_lm.load(tmp_path / "old"), limits_lm.load(tmp_path / "same")
     assert old.vocabulary.index["wolf"] != same.vocabulary.index["wolf"]
     for table in ("encoder/vectors", "head/vectors", "head/bias"):
-        np.testing.assert_array_equal(*(model.scorer.weights[table][model.vocabulary.index["wolf"]] for model in (old, same)))
+        np.testing.assert_array_equal(
+            *(model.scorer.weights[table][model.vocabulary.index["wolf"]] for model in (old, same))
+        )
 
     limits_lm.train(data, tmp_path / "tuned", init_from=tmp_path / "bundle", steps=40)
     text = ["the zebra sees a zebra ."]
@@ -139,15 +174,23 @@ def test_a_new_head_learns_on_a_frozen_model(corpus, run, texts, tmp_path, head)
     assert frozen and all(np.array_equal(old[name], new[name]) for name in frozen)
     model = limits_lm.load(tmp_path / "run")
     exact, sampled = model.evaluate_file(texts / "valid.txt"), model.evaluate_file(texts / "valid.txt", sample=0.2)
-    assert exact["perplexity"] < 12 and sampled["perplexity_interval"][0] < exact["perplexity"] < sampled["perplexity_interval"][1]
+    assert (
+        exact["perplexity"] < 12
+        and sampled["perplexity_interval"][0] < exact["perplexity"] < sampled["perplexity_interval"][1]
+    )
     assert head == "cnn" or exact["perplexity"] < exact["raw_perplexity"] == sampled["raw_perplexity"]
 
 
 def test_the_penalty_makes_the_normaliser_skippable(corpus, tmp_path):
     def error(penalty):
-        train(corpus, tmp_path / str(penalty), {"head.self_normalization": penalty, "train.schedule": "linear"}, steps=300)
+        train(
+            corpus, tmp_path / str(penalty), {"head.self_normalization": penalty, "train.schedule": "linear"}, steps=300
+        )
         model, text = limits_lm.load(tmp_path / str(penalty)), toy_sentences(50, 1)
-        exact, quick = (np.concatenate([s.token_logprobs_nats for s in model.score(text, unnormalized=flag)]) for flag in (False, True))
+        exact, quick = (
+            np.concatenate([s.token_logprobs_nats for s in model.score(text, unnormalized=flag)])
+            for flag in (False, True)
+        )
         return np.abs(exact - quick).mean()
 
     assert error(1.0) < 0.15 < error(0) / 3

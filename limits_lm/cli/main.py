@@ -57,6 +57,12 @@ def _run() -> int:
     return 2
 
 
+def _unless_echo(unraisable: "sys.UnraisableHookArgs") -> None:
+    """After a failed save, which is reported once, each write still under way complains of Orbax's closed loop."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
+
+
 def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
@@ -64,6 +70,7 @@ def main() -> NoReturn:
     log.addHandler(_Messages())
     log.setLevel(logging.INFO)
     log.propagate = False
+    sys.unraisablehook = _unless_echo
     sys.exit(_run())
 
 

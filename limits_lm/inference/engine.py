@@ -141,7 +141,7 @@ class Engine:
         while place < len(plan.widths):
             width = int(plan.widths[place])
             places = np.minimum(place + np.arange(_STEPS_A_CALL * width), len(plan.widths) - 1).reshape(-1, width)
-            count = np.count_nonzero(plan.widths[place : place + places.size] == width)
+            count = int((plan.widths[place : place + places.size] == width).sum())
             feed = vectors[plan.symbols[places]], plan.parent_slots[places], np.int32(place), np.int32(count // width)
             slots, layers = self._programs.walk(self.weights, slots, *feed)
             outputs.append((layers, count))

@@ -85,7 +85,7 @@ def _parse(lines: Lines, n: int) -> _Entries:
         )
 
     logprobs, backoffs = numbers(starts), numbers(np.where(sizes > n + 1, starts + n + 1, len(fields) - 1))
-    for bad in rows[(sizes < n + 1) | (sizes > n + 2) | ~(logprobs <= 1e-6) | ~np.isfinite(backoffs)][:1]:
+    for bad in rows[(sizes < n + 1) | (sizes > n + 2) | ~(logprobs <= 1e-6) | ~np.isfinite(backoffs)][:1].tolist():
         expected = f"a log-probability, {n} word(s) and perhaps a back-off weight"
         raise UserError(f"{lines.where(bad)}: expected {expected}, not {lines.texts[bad][:80]!r}")
     return _Entries(

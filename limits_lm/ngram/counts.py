@@ -68,7 +68,7 @@ class Counts:
         return np.array([found.get(count, 0) for count in range(up_to + 1)], np.float64)
 
     def take_sorted(self, n: int) -> Iterator[Grams]:
-        query = self._database.execute(f"SELECT {_names(n)}, c {self._real(n)} ORDER BY {_names(n)}")
+        query = self._database.sql(f"SELECT {_names(n)}, c {self._real(n)} ORDER BY {_names(n)}")
         held = [np.empty(0, np.int32)] * (n + 1)
         for batch in query.to_arrow_reader(self._rows):
             held = [np.concatenate([old, new.to_numpy()]) for old, new in zip(held, batch.columns, strict=True)]
@@ -94,7 +94,6 @@ def counting(scratch: Path, memory_bytes: int) -> Iterator[Counts]:
     settings: dict[str, str | bool | int | float | list[str]] = {
         "memory_limit": f"{memory_bytes // 2}B",
         "temp_directory": str(scratch),
-        "preserve_insertion_order": False,
         "autoinstall_known_extensions": False,
     }
     try:

@@ -44,7 +44,7 @@ def padded(feed: Feed, capacities: Iterable[int] | None = None) -> Feed:
 class Tiers:
     """Capacities for training. Tier 0 fits nearly every batch; each further one doubles them all."""
 
-    def __init__(self, samples: Sequence[np.ndarray]) -> None:
+    def __init__(self, samples: Sequence[np.ndarray] | np.ndarray) -> None:
         demands = np.array(samples)
         usual = np.maximum(demands.max(axis=0), demands.mean(axis=0) + 4 * demands.std(axis=0))
         self._base = (usual.astype(np.int64) // 8 + 1) * 8

@@ -134,9 +134,10 @@ def _backward(
         return matmul(inputs.reshape(-1, inputs.shape[2]).T, d_outputs.reshape(-1, d_outputs.shape[2]))
 
     d_outputs, d_state = gradients
+    d_drive: Array
     d_state, (d_drive, d_outputs) = lax.scan(step, d_state, (trace, d_outputs, resets), reverse=True)
     d_peepholes = None
-    if peepholes is not None:
+    if peepholes is not None and trace.cell is not None:
         d_admit, _, d_forget, d_emit = jnp.split(d_drive, 4, axis=2)
         products = d_admit * trace.old_cell, d_forget * trace.old_cell, d_emit * trace.cell
         d_peepholes = jnp.stack([product.sum(axis=(0, 1)) for product in products])

@@ -45,7 +45,7 @@ def _stored_name(name: str) -> str:
 def _handler() -> Any:
     import orbax.checkpoint as ocp
 
-    logging.getLogger("absl").setLevel(logging.ERROR)
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # what Orbax logs it also raises
     return ocp.PyTreeCheckpointHandler(use_zarr3=True, use_compression=False)
 
 

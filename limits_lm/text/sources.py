@@ -29,7 +29,7 @@ def _visible_files(folder: Path) -> Iterator[str]:
 def find_sources(sources: Sources) -> list[str]:
     """Expands folders and patterns, in sorted order. A file that is named twice is read once."""
     found: dict[str, str] = {}
-    for source in map(os.fspath, [sources] if isinstance(sources, str | os.PathLike) else sources):
+    for source in map(str, [sources] if isinstance(sources, str | os.PathLike) else sources):
         if source == "-" or source.startswith(HUB):
             found[source] = source
             continue

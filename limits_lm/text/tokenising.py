@@ -24,7 +24,7 @@ _ASCII_PUNCTUATION = str.maketrans(
 )
 # Scripts that put no space between words: Thai and Lao, Myanmar, Khmer, kana and Han.
 _UNSEGMENTED = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af]"
-_ATTACHED_PUNCTUATION = re.compile(rf"[^\W\d_]{{2}}[,;?!](?: |$)|[^\W\d_]{{4}}\.$|{_UNSEGMENTED}{{12}}")
+_ATTACHED_PUNCTUATION = re.compile(rf"[^\W\d_]{{2}}[,;?!](?: |$)|[^\W\d_]{{4}}\.$|(?:{_UNSEGMENTED}[、。，]?){{12}}")
 
 log = logging.getLogger(__name__)
 

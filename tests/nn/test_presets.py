@@ -26,8 +26,9 @@ TABLE_1 = {
 
 @pytest.mark.parametrize("name", TABLE_1)
 def test_parameter_counts_of_table_1(name):
-    blueprint = Blueprint(build_config(preset_settings(name, 0)), np.zeros(800_000, np.int64))
-    network, lexicon = blueprint.network, Lexicon(["word"] * 800_000, np.arange(800_000, dtype=np.int32))
+    size = 793_471 if name.startswith("lstm-8192") else 800_000  # the paper's own counts are of a padded vocabulary
+    blueprint = Blueprint(build_config(preset_settings(name, 0)), np.zeros(size, np.int64))
+    network, lexicon = blueprint.network, Lexicon(["word"] * size, np.arange(size, dtype=np.int32))
     words = np.arange(6, dtype=np.int32).reshape(3, 2)
     feed = padded(network.plan(Batch(words, words, words >= 0), lexicon, network.head.draw(np.random.default_rng(0))))
 

@@ -35,8 +35,8 @@ def start():
 
     yield launch
     for process in started:
-        process.kill()
-        process.communicate()
+        with process:
+            process.kill()
 
 
 def wait_until(condition, process):

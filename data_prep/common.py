@@ -20,11 +20,15 @@ def options(description: str | None) -> argparse.ArgumentParser:
 def prepare(train: Sequence[Path], valid: Path, test: Path, out: Path, min_count: int) -> dict[str, Any]:
     """Keeps the held-out text beside the ids, for `eval` and `ensemble --fit` to read."""
     summary = limits_lm.prepare(train, out, valid=valid, test=test, min_count=min_count)
-    for name, source in (("valid", valid), ("test", test)):
-        draft = out / f".{name}.draft"
-        draft.write_bytes(source.read_bytes())
-        draft.rename(out / f"{name}.txt")
+    keep_text([valid], out / "valid.txt")
+    keep_text([test], out / "test.txt")
     return summary
+
+
+def keep_text(sources: Sequence[Path], path: Path) -> None:
+    draft = path.with_name(f".{path.name}.draft")
+    draft.write_bytes(b"".join(source.read_bytes() for source in sources))
+    draft.rename(path)
 
 
 def run(parser: argparse.ArgumentParser, job: Callable[[argparse.Namespace], dict[str, Any]]) -> None:

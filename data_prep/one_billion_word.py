@@ -36,7 +36,10 @@ def prepare(archive: Path, out: Path, mini: bool) -> dict[str, Any]:
         if missing:
             raise limits_lm.UserError(f"{archive} lacks {len(missing)} of the shards needed, such as {min(missing)}")
         files = {split: [Path(scratch, name) for name in names] for split, names in splits.items()}
-        return common.prepare(files["train"], files["valid"][0], files["test"][0], out, min_count=3)
+        summary = common.prepare(files["train"], files["valid"][0], files["test"][0], out, min_count=3)
+        if mini:
+            common.keep_text(files["train"], out / "train.txt")  # the benchmarks' baselines read it
+        return summary
 
 
 def main(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -57,10 +57,15 @@ def _run() -> int:
     return 2
 
 
-def _unless_echo(unraisable: "sys.UnraisableHookArgs") -> None:
-    """After a failed save, which is reported once, each write still under way complains of Orbax's closed loop."""
-    if str(unraisable.exc_value) != "Event loop is closed":
-        sys.__unraisablehook__(unraisable)
+def _hide_echoes_of_a_failed_save() -> None:
+    """It is reported once. Each of Orbax's writes that was still under way would add a traceback."""
+
+    def unless_echo(unraisable: "sys.UnraisableHookArgs") -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = unless_echo
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
 
 
 def main() -> NoReturn:
@@ -70,7 +75,7 @@ def main() -> NoReturn:
     log.addHandler(_Messages())
     log.setLevel(logging.INFO)
     log.propagate = False
-    sys.unraisablehook = _unless_echo
+    _hide_echoes_of_a_failed_save()
     sys.exit(_run())
 
 

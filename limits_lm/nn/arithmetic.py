@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -51,17 +52,25 @@ def _scramble(bits: Array) -> Array:
     return bits ^ (bits >> 16)
 
 
-def dropout(values: Array, rate: float, stream_seeds: Array | None, site: int) -> Array:
+class Dropping(NamedTuple):
+    """A training step's dropout."""
+
+    rate: Any
+    stream_seeds: Any
+
+
+def dropout(values: Array, dropping: Dropping | None, site: int) -> Array:
     """On [time, streams, width]. A stream's mask depends on its own seed, not on the device that holds it.
 
     A hash fuses into its neighbours; `jax.random` costs a CPU more than the rest of a small layer.
     """
-    if not rate or stream_seeds is None:
+    if dropping is None:
         return values
+    rate, stream_seeds = dropping
     steps, _, width = values.shape
     places = jnp.arange(site * steps * width, (site + 1) * steps * width, dtype=jnp.uint32).reshape(steps, 1, width)
     bits = _scramble(places * jnp.uint32(0x9E3779B9) + stream_seeds[:, None])
-    return jnp.where(bits >= jnp.uint32(rate * 2**32), values / (1 - rate), 0)
+    return jnp.where(bits >= (rate * 2.0**32).astype(jnp.uint32), values * (1 / (1 - rate)), 0)
 
 
 def log_sum_exp(logits: Array) -> Array:

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from limits_lm.config import CoreConfig
 from limits_lm.nn import lstm
-from limits_lm.nn.arithmetic import Matmul, dropout
+from limits_lm.nn.arithmetic import Dropping, Matmul, dropout
 from limits_lm.nn.encoders import Linear
 from limits_lm.nn.weights import Part, with_variance
 
@@ -147,12 +147,12 @@ class Core(Part):
         self.state_size = sum(layer.state_size for layer in self.layers)
 
     def __call__(
-        self, inputs: Array, state: Array, resets: Array | None = None, dropout_seeds: Array | None = None
+        self, inputs: Array, state: Array, resets: Array | None = None, dropping: Dropping | None = None
     ) -> tuple[list[Array], Array]:
         """Each layer's outputs [time, streams, width], and the last state [streams, state_size]."""
         states = jnp.split(state, np.cumsum([layer.state_size for layer in self.layers])[:-1], axis=1)
-        outputs = [dropout(inputs, self.config.dropout, dropout_seeds, 0)]
+        outputs = [dropout(inputs, dropping, 0)]
         for depth, layer in enumerate(self.layers):
             output, states[depth] = layer(outputs[-1], states[depth], resets)
-            outputs.append(dropout(output, self.config.dropout, dropout_seeds, depth + 1))
+            outputs.append(dropout(output, dropping, depth + 1))
         return outputs[1:], jnp.concatenate(states, axis=1)

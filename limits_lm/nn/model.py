@@ -10,7 +10,7 @@ from jax import Array
 
 from limits_lm.config import Config
 from limits_lm.errors import UserError
-from limits_lm.nn.arithmetic import Matmul
+from limits_lm.nn.arithmetic import Dropping, Matmul
 from limits_lm.nn.cores import Core
 from limits_lm.nn.encoders import CharCNN, Encoder, WordTable
 from limits_lm.nn.feeds import Feed
@@ -73,10 +73,10 @@ class Network(Part):
     def lookups(self, feed: Feed) -> dict[str, Lookup]:
         return self.encoder.lookups(feed["encoder"]) | self.head.lookups(feed["head"])
 
-    def loss(self, feed: Feed, rows: Weights, state: Array, dropout_seeds: Array | None) -> tuple[Array, Array]:
+    def loss(self, feed: Feed, rows: Weights, state: Array, dropping: Dropping | None) -> tuple[Array, Array]:
         """The sum of the batch's losses, and the state to carry on."""
         inputs = self.encoder(feed["encoder"], rows).reshape(*feed["mask"].shape, -1)
-        outputs, state = self.core(inputs, state, feed["resets"], dropout_seeds)
+        outputs, state = self.core(inputs, state, feed["resets"], dropping)
         losses = self.head.loss(outputs[-1].reshape(feed["mask"].size, -1), feed["head"], rows)
         return (losses * feed["mask"].ravel()).sum(), state
 

@@ -37,7 +37,9 @@ class Tensors:
         try:
             import tensorflow
         except ImportError:
-            raise UserError("reading Google's files needs TensorFlow: install limits-lm with its google extra") from None
+            raise UserError(
+                "reading Google's files needs TensorFlow: install limits-lm with its google extra"
+            ) from None
         self._faults = (tensorflow.errors.OpError, RuntimeError, ValueError, IndexError)
         self._folder, self._readers = folder, {}
         for shard in SHARDS:

@@ -3,10 +3,12 @@
 import jax
 import numpy as np
 
+from limits_lm.nn.arithmetic import Dropping
 from limits_lm.nn.feeds import Feed, Tiers, demand, padded
 from limits_lm.nn.model import Blueprint
 from limits_lm.text.batches import Batch, Batches
 from limits_lm.text.corpus import Corpus
+from limits_lm.training.budget import dropout_rate
 
 _STEPS_TO_MEASURE = 48
 
@@ -18,7 +20,7 @@ class Feeder:
         """`devices` are this host's; `streams` are all hosts'."""
         train = blueprint.config.train
         self._network, self._lexicon, self._seed = blueprint.network, corpus.lexicon, seed
-        self._streams = streams
+        self._config, self._streams = blueprint.config, streams
         self.streams_a_device = -(-streams // (devices * hosts))
         self.share = range(host * devices * self.streams_a_device, (host + 1) * devices * self.streams_a_device)
         self.batches = Batches(corpus.splits["train"], streams, train.unroll, train.shuffle, seed, self.share)
@@ -30,10 +32,11 @@ class Feeder:
             np.arange(self.share.start, self.share.stop), mode="clip"
         )
         noise, batch = self._network.head.draw(rng), self.batches[step]
+        rate = np.float32(dropout_rate(self._config, step / self.batches.steps_an_epoch))
         each = self.streams_a_device
         return [
             self._network.plan(Batch(*(rows[:, own] for rows in batch)), self._lexicon, noise)
-            | {"dropout_seeds": seeds[own]}
+            | {"dropping": Dropping(rate, seeds[own]) if self._config.core.dropout else None}
             for own in (slice(start, start + each) for start in range(0, len(seeds), each))
         ]
 

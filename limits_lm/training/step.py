@@ -37,7 +37,7 @@ def _optimizer(config: Config) -> optax.GradientTransformation:
         return optax.adagrad(train.rate, train.accumulator)
     if train.optimizer == "adam":
         return optax.adam(train.rate, b1=0.8, b2=0.99)
-    return optax.contrib.muon(train.rate, beta=0.9)
+    return optax.contrib.muon(train.rate, beta=0.9, weight_decay=train.weight_decay)
 
 
 class Step:
@@ -61,7 +61,7 @@ class Step:
 
         def loss(dense: Weights, trained_rows: Weights) -> tuple[Array, Array]:
             network = self.blueprint.bind(weights | dense)
-            total, new_carry = network.loss(feed, rows | trained_rows, carry, feed["dropout_seeds"])
+            total, new_carry = network.loss(feed, rows | trained_rows, carry, feed["dropping"])
             return total / self.streams, new_carry  # summed over time and averaged over streams, as in the paper
 
         dense = {name: weights[name] for name in self.dense}

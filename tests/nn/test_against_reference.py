@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from limits_lm.nn.arithmetic import Matmul, blocked_log_sum_exp, dropout, in_pieces
+from limits_lm.nn.arithmetic import Dropping, Matmul, blocked_log_sum_exp, dropout, in_pieces
 from limits_lm.nn.feeds import Tiers, demand, padded
 from limits_lm.nn.weights import gather
 from limits_lm.text.spelling import Lexicon
@@ -164,7 +164,9 @@ def test_large_logits_are_made_in_pieces():
 
 def test_dropout_is_unbiased_and_independent_between_sites_and_streams():
     seeds = np.random.default_rng(7).integers(2**32, size=16, dtype=np.uint32)
-    first, second = (np.asarray(dropout(np.ones((20, 16, 256)), 0.25, seeds, site)) for site in (0, 1))
+    first, second = (
+        np.asarray(dropout(np.ones((20, 16, 256)), Dropping(np.float32(0.25), seeds), site)) for site in (0, 1)
+    )
     assert first.mean() == pytest.approx(1, abs=0.01) and (first == 0).mean() == pytest.approx(0.25, abs=0.01)
     for one, other in ((first, second), (first[:, 1:], first[:, :-1]), (first[1:], first[:-1])):
         assert abs(np.corrcoef(one.ravel(), other.ravel())[0, 1]) < 0.02

@@ -51,7 +51,7 @@ def test_sparse_steps_on_two_devices_equal_optax_adagrad_on_dense_gradients(sett
 
         def feed_of(streams, batch=batch, noise=noise):
             plan = network.plan(Batch(*(rows[:, streams] for rows in batch)), VOCABULARY.lexicon, noise)
-            return padded(plan, [999] * 20) | {"dropout_seeds": None, "rate_factor": np.float32(1)}
+            return padded(plan, [999] * 20) | {"dropping": None, "rate_factor": np.float32(1)}
 
         both = two_devices(
             state,

@@ -1,0 +1,24 @@
+"""Trains the model that ships inside the package, on the demo's corpus."""
+
+import argparse
+import shutil
+
+import harness
+
+import limits_lm
+
+BUNDLE = harness.HERE.parent / "limits_lm" / "builtin"
+LIMIT_BYTES = 5_000_000
+
+if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    with harness.scratch() as scratch:
+        data = scratch / "State of the Union addresses"
+        limits_lm.prepare_demo_corpus(data)
+        limits_lm.train(data, scratch / "run", preset="tiny", epochs=5)
+        bundle = limits_lm.export(scratch / "run", scratch / "bundle", half=True, text=data / "test.txt", raw=True)
+        if bundle["bytes"] > LIMIT_BYTES:
+            raise SystemExit(f"the bundle has {bundle['bytes']:,} bytes; the limit is {LIMIT_BYTES:,}")
+        shutil.rmtree(BUNDLE, ignore_errors=True)
+        shutil.copytree(scratch / "bundle", BUNDLE)
+        print(bundle["measured"], f"{bundle['bytes']:,} bytes")

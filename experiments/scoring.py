@@ -1,0 +1,96 @@
+"""Bulk and n-best scoring with LSTM-2048-512 and 793,471 words, and the error of skipping the normaliser."""
+
+import argparse
+import random
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import harness
+import numpy as np
+from harness import Row, command
+
+import limits_lm
+
+
+def n_best(sentences: list[str], words: list[str], rng: random.Random) -> list[str]:
+    """100 hypotheses of each sentence, each with one to three words replaced, inserted or dropped."""
+    hypotheses = []
+    for sentence in sentences * 100:
+        edited = sentence.split()
+        for _ in range(rng.randint(1, 3)):
+            place, (dropped, added) = rng.randrange(len(edited)), rng.choice([(1, 1), (0, 1), (1, 0)])
+            edited[place : place + dropped] = rng.choices(words, k=added)
+        hypotheses.append(" ".join(edited))
+    return [hypothesis for first in range(len(sentences)) for hypothesis in hypotheses[first :: len(sentences)]]
+
+
+def same_lengths(lines: list[str], pool: list[str]) -> list[str]:
+    by_length: dict[int, list[str]] = {}
+    for sentence in pool:
+        by_length.setdefault(len(sentence.split()), []).append(sentence)
+    return [by_length[len(line.split())].pop() for line in lines]
+
+
+def speeds(arguments: argparse.Namespace, folder: Path) -> list[Row]:
+    text, bundle, rng = arguments.data / "train.txt", folder / "bundle", random.Random(0)
+    data = harness.wide_corpus(text, folder / "data")
+    command("train", "--data", data, "--out", folder / "run", "--preset", "lstm-2048-512", "--steps", 1)
+    command("export", folder / "run", "--out", bundle)
+    shutil.rmtree(folder / "run")
+    mixed, pool = harness.lines_of(arguments.data / "test.txt", 8000), harness.lines_of(text, 1e6)
+    lists = n_best([line for line in mixed if 15 <= len(line.split()) <= 30][:3], " ".join(mixed).split(), rng)
+    unrelated = same_lengths(lists, pool)
+    cases = {
+        "`eval`": (mixed, ["eval"]),
+        "`score`": (mixed, ["score"]),
+        "`score`, 100-best lists": (lists, ["score"]),
+        "`score`, unrelated sentences of those lengths": (unrelated, ["score"]),
+        "`score --unnormalized`": (harness.lines_of(arguments.data / "test.txt"), ["score", "--unnormalized"]),
+    }
+    model = limits_lm.load(bundle)
+    model.score(mixed[:60])
+    model.score(mixed, unnormalized=True)
+    rows: list[Row] = []
+    for name, (lines, flags) in cases.items():
+        calls: dict[str, Callable[..., object]] = {"eval": model.evaluate, "score": model.score}
+        tokens, started = harness.tokens_in(lines), time.perf_counter()
+        calls[flags[0]](lines, **{flag.removeprefix("--"): True for flag in flags[1:]})
+        row = {"work": name, "tokens": tokens, "Python, words/s": tokens / (time.perf_counter() - started)}
+        whole = command(*flags, bundle, harness.write_lines(folder / "text.txt", lines))
+        rows.append(row | {"command with start-up, words/s": tokens / whole.seconds})
+    theirs = harness.peer(
+        arguments.peer_python, "eval", arguments.data / "test.txt", "--batch=1", "--unroll=1", "--steps=50"
+    )
+    return [*rows, {"work": "the peer, a token at a time", "Python, words/s": 1 / theirs.json["step_s"]}]
+
+
+def errors(data: Path, folder: Path) -> list[Row]:
+    rows, lines = [], harness.lines_of(data / "test.txt", 40_000)
+    limits_lm.prepare(data / "train.txt", folder / "mini")
+    for penalty in (0.0, 0.2):
+        run = folder / f"penalty-{penalty}"
+        limits_lm.train(folder / "mini", run, overrides={"head.self_normalization": penalty}, epochs=0.4)
+        model = limits_lm.load(run)
+        exact, quick = (
+            np.concatenate([score.token_logprobs_nats for score in model.score(lines, unnormalized=skip)])
+            for skip in (False, True)
+        )
+        gaps = np.abs(quick - exact)
+        rows.append(
+            {
+                "`head.self_normalization`": penalty,
+                "exact perplexity": float(np.exp(-exact.mean())),
+                "mean error, nats": float(gaps.mean()),
+                "99th percentile": float(np.quantile(gaps, 0.99)),
+            }
+        )
+    return rows
+
+
+if __name__ == "__main__":
+    arguments = harness.options(__doc__, peer=True).parse_args()
+    with harness.scratch() as scratch:
+        harness.record(arguments.results, "scoring", speeds(arguments, scratch))
+        harness.record(arguments.results, "unnormalized", errors(arguments.data, scratch))

@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from limits_lm.inference.model import Model as Model
     from limits_lm.release.bundling import export as export
     from limits_lm.release.bundling import verify as verify
+    from limits_lm.release.comparison import compare as compare
     from limits_lm.release.google import import_google_lm1b as import_google_lm1b
+    from limits_lm.release.report import line_chart as line_chart
     from limits_lm.release.report import report as report
     from limits_lm.storage.downloads import download as download
     from limits_lm.text.preparing import prepare as prepare
@@ -24,12 +26,14 @@ __version__ = "0.1.0"
 _HOMES = {
     "Model": "inference.model",
     "UserError": "errors",
+    "compare": "release.comparison",
     "demo": "training.demo",
     "download": "storage.downloads",
     "ensemble": "inference.ensembles",
     "export": "release.bundling",
     "import_google_lm1b": "release.google",
     "info": "training.sizes",
+    "line_chart": "release.report",
     "load": "inference.loading",
     "prepare": "text.preparing",
     "prepare_demo_corpus": "training.demo",

@@ -2,7 +2,7 @@
 
 import math
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,11 @@ from limits_lm.inference.loading import is_named, load
 from limits_lm.storage.outputs import PathLike
 from limits_lm.text.corpus import Corpus
 
+if TYPE_CHECKING:
+    from limits_lm.nn.model import Blueprint
+
 _BENCHMARK_WORDS, _BENCHMARK_TOKENS = 793_471, 798_949_912
+_SYMBOLS_A_WORD = 6
 
 
 def info(model: PathLike, *, data: PathLike | None = None, overrides: Overrides = ()) -> dict[str, Any]:
@@ -45,18 +49,44 @@ def _needs(config: Config, counts: np.ndarray) -> dict[str, Any]:
     work = 4 * (2 * gradients + _activations(config, len(counts)))
     return {
         "parameters": blueprint.parameters,
+        "training_mflop_per_token": round(6 * _multiplications(blueprint, step.dense) / 1e6, 1),
         "state_gb": round(state / 1e9, 2),
         "memory_per_device_gb": round((state + work) / 1e9, 2),
     }
 
 
+def _spelled_words(config: Config, outputs: int) -> tuple[int, int]:
+    """About how many distinct words of a batch go through the input char-CNN, and through the output one."""
+    tokens = config.train.batch * config.train.unroll
+    return tokens // 2 * (config.encoder.kind == "char-cnn"), (outputs + tokens // 4) * config.head.kind.startswith(
+        "cnn"
+    )
+
+
+def _outputs(config: Config, words: int) -> int:
+    return words if config.head.kind == "full" or 2 * config.head.samples > words else config.head.samples
+
+
+def _multiplications(blueprint: "Blueprint", trained: list[str]) -> float:
+    """An estimate for one token's forward pass: each dense weight once for each use, and the softmax."""
+    config, tokens = blueprint.config, blueprint.config.train.batch * blueprint.config.train.unroll
+    outputs = _outputs(config, len(blueprint.network.counts))
+    inputs, spelled = _spelled_words(config, outputs)
+    symbols = _SYMBOLS_A_WORD if config.head.kind == "char-lstm" else 1
+    uses = {"encoder/": inputs / tokens, "head/cnn/": spelled / tokens, "head/": symbols, "core/": 1}
+    return outputs * config.core.output_width + sum(
+        math.prod(weight.shape)
+        * next(times for prefix, times in uses.items() if name.startswith(prefix))
+        * (1 if name in trained else 1 / 3)  # a frozen weight has no backward pass
+        for name, weight in blueprint.dense.items()
+    )
+
+
 def _activations(config: Config, words: int) -> int:
     """An estimate of the values that a step holds at once, from the sizes of its largest arrays."""
     core, head, tokens = config.core, config.head, config.train.batch * config.train.unroll
-    outputs = words if head.kind == "full" or 2 * head.samples > words else head.samples
-    spelled = (tokens // 2) * (config.encoder.kind == "char-cnn") + (outputs + tokens // 4) * head.kind.startswith(
-        "cnn"
-    )
+    outputs = _outputs(config, words)
+    spelled = sum(_spelled_words(config, outputs))
     features = sum(count for _, count in config.char_cnn.filters)
     return (
         tokens * core.layers * 16 * core.cells

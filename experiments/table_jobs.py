@@ -1,0 +1,138 @@
+"""The models behind the paper's tables, at the paper's scale and on mini-1B."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+FIVE_GRAM = "kneser-ney-5"
+FROZEN = {"encoder.rate_scale": 0, "core.rate_scale": 0}
+
+
+@dataclass(frozen=True)
+class Job:
+    """An n-gram model if it has no preset; `settings` are then `train_ngram`'s."""
+
+    preset: str | None
+    settings: dict[str, Any] = field(default_factory=dict)
+    epochs: float = 3
+    seed: int = 0
+    init_from: str | None = None
+    paper: float | None = None  # the perplexity of its counterpart in the paper's Table 1
+    table: str = "1"
+    sample: float | None = None  # of the tokens, where the exact sum is too costly
+
+
+@dataclass(frozen=True)
+class Scale:
+    jobs: dict[str, Job]
+    lstms: list[str]  # Table 2 mixes these
+    spelled: str  # the model of Table 4 and of the samples
+    objectives: tuple[str, str]  # Table 3
+    findings: dict[str, tuple[str, str]]  # the paper has the first model ahead of the second
+    best_ensemble: list[str] = field(default_factory=list)
+
+
+def _word(settings: dict[str, Any] | None = None, **rest: Any) -> Job:
+    return Job("small", {"encoder.kind": "word", "train.clip_scope": "core"} | (settings or {}), **rest)
+
+
+_STRONG = {"core.cells": 512, "core.width": 256, "core.dropout": 0.2, "train.dropout_ramp": 0}
+MINI = Scale(
+    jobs={
+        FIVE_GRAM: Job(None, paper=67.6),
+        "kneser-ney-3": Job(None, {"order": 3}),
+        "katz-3": Job(None, {"order": 3, "smoothing": "katz"}),
+        "laplace-2": Job(None, {"order": 2, "smoothing": "laplace"}),
+        "feed-forward": _word({"core.kind": "window"}),
+        "rnn": _word({"core.kind": "rnn"}, paper=68.3),
+        "gru": _word({"core.kind": "gru"}),
+        "lstm-128-128": _word({"core.cells": 128}, paper=54.1),
+        "lstm-256-128": _word({"core.cells": 256}, paper=48.2),
+        "lstm-512-128": _word(paper=43.7),
+        "lstm-512-128-seed-1": _word(seed=1),
+        "lstm-512-128-seed-2": _word(seed=2),
+        "lstm-512-128-nce": _word({"head.kind": "nce"}),
+        "lstm-512-128-hierarchical": _word({"head.kind": "hierarchical"}),
+        "lstm-512-128-adaptive": _word({"head.kind": "adaptive"}),
+        "lstm-1024-256-no-dropout": _word({"core.cells": 1024, "core.width": 256, "core.dropout": 0}, paper=37.9),
+        "lstm-1024-256": _word({"core.cells": 1024, "core.width": 256}, paper=32.2),
+        "cnn-inputs": Job("small", paper=30.0),
+        "cnn-softmax": Job("small", {"head.kind": "cnn"} | FROZEN, init_from="cnn-inputs", paper=39.8),
+        "cnn-softmax-corrected": Job("small", {"head.kind": "cnn-corrected", "head.correction_width": 16}, paper=35.8),
+        "char-lstm": Job(
+            "small",
+            {"head.kind": "char-lstm", "head.speller_cells": 256} | FROZEN,
+            init_from="cnn-inputs",
+            paper=47.9,
+            sample=0.003,
+        ),
+        "fast-512-256": Job("fast", _STRONG, epochs=2, table="best"),
+    },
+    lstms=["lstm-512-128", "lstm-512-128-seed-1", "lstm-512-128-seed-2", "lstm-1024-256", "cnn-inputs"],
+    spelled="cnn-inputs",
+    objectives=("lstm-512-128", "lstm-512-128-nce"),
+    findings={
+        "An LSTM beats the 5-gram": ("lstm-512-128", FIVE_GRAM),
+        "An LSTM beats a plain RNN": ("lstm-512-128", "rnn"),
+        "More cells help": ("lstm-512-128", "lstm-128-128"),
+        "Dropout helps a large model": ("lstm-1024-256", "lstm-1024-256-no-dropout"),
+        "Char-CNN inputs are as good as a table": ("cnn-inputs", "lstm-512-128"),
+        "CNN softmax costs perplexity": ("cnn-inputs", "cnn-softmax"),
+        "The correction wins some back": ("cnn-softmax-corrected", "cnn-softmax"),
+        "Spelling the next word costs more": ("cnn-softmax", "char-lstm"),
+        "Importance sampling beats NCE": ("lstm-512-128", "lstm-512-128-nce"),
+    },
+    best_ensemble=["fast-512-256", FIVE_GRAM],
+)
+
+_PUBLISHED = {
+    "lstm-512-512": 54.1,
+    "lstm-1024-512": 48.2,
+    "lstm-2048-512": 43.7,
+    "lstm-8192-2048-no-dropout": 37.9,
+    "lstm-8192-2048": 32.2,
+    "big-lstm": 30.6,
+    "big-lstm-cnn": 30.0,
+    "big-lstm-cnn-softmax-corr": 35.8,
+}
+_EPOCHS = 10
+PAPER = Scale(
+    jobs={
+        FIVE_GRAM: Job(None, {"memory": "32GB"}, paper=67.6),
+        **{name: Job(name, epochs=_EPOCHS, paper=figure) for name, figure in _PUBLISHED.items()},
+        "lstm-2048-512-nce": Job("lstm-2048-512", {"head.kind": "nce"}, _EPOCHS),
+        "big-lstm-cnn-softmax": Job("big-lstm-cnn-softmax", FROZEN, _EPOCHS, init_from="big-lstm-cnn", paper=39.8),
+        "big-lstm-char-lstm": Job("big-lstm-char-lstm", {}, _EPOCHS, init_from="big-lstm-cnn", paper=47.9, sample=0.01),
+    },
+    lstms=["lstm-8192-2048", "big-lstm", "big-lstm-cnn"],
+    spelled="big-lstm-cnn",
+    objectives=("lstm-2048-512", "lstm-2048-512-nce"),
+    findings={
+        "An LSTM beats the 5-gram": ("lstm-512-512", FIVE_GRAM),
+        "More cells help": ("lstm-2048-512", "lstm-512-512"),
+        "Dropout helps a large model": ("lstm-8192-2048", "lstm-8192-2048-no-dropout"),
+        "Char-CNN inputs are as good as a table": ("big-lstm-cnn", "big-lstm"),
+        "The correction wins some back": ("big-lstm-cnn-softmax-corr", "big-lstm-cnn-softmax"),
+        "Importance sampling beats NCE": ("lstm-2048-512", "lstm-2048-512-nce"),
+    },
+)
+
+# A char-CNN model within the 5 M parameters of Kim et al.'s small one, which has 92.3 on Penn Treebank.
+PENN_TREEBANK = Job(
+    "fast",
+    {
+        "encoder.kind": "char-cnn",
+        "char_cnn.filters": [[1, 16], [2, 32], [3, 64], [4, 80], [5, 96], [6, 96]],
+        "char_cnn.highways": 1,
+        "core.cells": 512,
+        "core.width": 256,
+        "core.dropout": 0.4,
+        "train.dropout_ramp": 0,
+        "train.shuffle": False,
+        "train.batch": 64,
+        "train.unroll": 32,
+    },
+    epochs=10,
+    paper=92.3,
+    table="penn-treebank",
+)
+SCALES = {"mini": MINI, "paper": PAPER}

@@ -1,0 +1,151 @@
+"""The paper's tables: trains what is missing, and records each result as it comes. Run it again to resume."""
+
+import argparse
+import json
+import logging
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+import harness
+import jax
+from harness import Row
+from table_jobs import FIVE_GRAM, PENN_TREEBANK, SCALES, Job, Scale
+from table_layout import lay_out
+
+import limits_lm
+
+UNSEEN_WORDS = ["INCERDIBLE", "WWW.A.COM", "7546", "TOWNHAL1", "Komarski", "looooook"]
+BENCHMARK_TOKENS = 798_949_912
+
+
+def training_tokens(data: Path) -> int:
+    return int(json.loads((data / "limits-lm.json").read_text())["splits"]["train"]["tokens"])
+
+
+@dataclass
+class Driver:
+    jobs: dict[str, Job]
+    data: Path
+    runs: Path
+    results: Path
+    steps: int | None
+
+    def model(self, name: str) -> Path:
+        """Trained if need be. A finished run resumes to nothing."""
+        job, out = self.jobs[name], self.runs / name
+        if job.preset is None:
+            if not out.exists():
+                limits_lm.train_ngram(self.data, out, **job.settings)
+            return out
+        config = limits_lm.info(job.preset, data=self.data, overrides=job.settings)["config"]
+        an_epoch = -(
+            -training_tokens(self.data) // (config["train.batch"] * config["train.unroll"] * jax.device_count())
+        )
+        limits_lm.train(
+            self.data,
+            out,
+            preset=job.preset,
+            overrides=job.settings,
+            steps=self.steps,
+            epochs=None if self.steps else job.epochs,
+            seed=job.seed,
+            init_from=job.init_from and self.model(job.init_from),
+            eval_every=an_epoch,
+        )
+        return out
+
+    def once(self, name: str, work: Callable[[], Row]) -> None:
+        if not (path := self.results / f"{name}.json").exists():
+            print(name, flush=True)
+            result = harness.provenance() | work()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(result, indent=1) + "\n")
+
+    def single(self, name: str) -> Row:
+        job, model, test = self.jobs[name], self.model(name), self.data / "test.txt"
+        facts = limits_lm.info(model)
+        result = {"job": asdict(job), "data": facts["data"]["checksums"], "config": facts.get("config")}
+        result |= {"parameters": facts["parameters"], "training_seconds": facts["training"]["seconds"]}
+        if job.preset:
+            result["valid_by_epoch"] = [
+                row["valid_perplexity"] for row in harness.metrics(model) if "valid_perplexity" in row
+            ]
+        if job.sample:
+            estimate = limits_lm.load(model).evaluate_file(test, carry_state=True, sample=job.sample)
+            return result | estimate | {"interval": estimate["perplexity_interval"]}
+        baselines = [self.model(FIVE_GRAM)] if job.preset and FIVE_GRAM in self.jobs else []
+        comparison = limits_lm.compare([*baselines, model], test, carry_state=True)
+        return result | comparison.entries[-1].summary | {"gains": comparison.gains().get(str(model))}
+
+    def mixture(self, members: list[str], fitted: bool) -> Row:
+        out, models = self.runs / "ensemble", [self.model(name) for name in members]
+        shutil.rmtree(out, ignore_errors=True)
+        made = limits_lm.ensemble(models, out, fit=self.data / "valid.txt" if fitted else None, carry_state=True)
+        summary = limits_lm.compare([out], self.data / "test.txt", carry_state=True).entries[0].summary
+        return {"members": members, "fitted": fitted, **made, **summary}
+
+    def words(self, name: str) -> Row:
+        model = limits_lm.load(self.model(name))
+        neighbours = {word: model.neighbors(word, 3)["words"] for word in UNSEEN_WORDS}
+        return {"model": name, "neighbours": neighbours, "samples": model.generate(count=5, seed=0, max_words=40)}
+
+
+def tasks(scale: Scale, driver: Driver) -> dict[str, Callable[[], Row]]:
+    work: dict[str, Callable[[], Row]] = {name: partial(driver.single, name) for name in scale.jobs}
+    for name, members in {"lstms": scale.lstms, "lstms-and-5-gram": [*scale.lstms, FIVE_GRAM]}.items():
+        work[f"ensemble-{name}-equal"] = partial(driver.mixture, members, False)
+        work[f"ensemble-{name}-fitted"] = partial(driver.mixture, members, True)
+    if scale.best_ensemble:
+        work["ensemble-best"] = partial(driver.mixture, scale.best_ensemble, True)
+    return work | {"words": partial(driver.words, scale.spelled)}
+
+
+def dry_run(scale: Scale, data: Path | None) -> list[Row]:
+    tokens = training_tokens(data) if data else BENCHMARK_TOKENS
+    rows: list[Row] = []
+    for name, job in scale.jobs.items():
+        rows.append({"job": name})
+        if job.preset:
+            needs = limits_lm.info(job.preset, data=data, overrides=job.settings)
+            rows[-1] |= {"epochs": job.epochs, "parameters": needs["parameters"]}
+            rows[-1] |= {"GB a device": needs["memory_per_device_gb"]}
+            rows[-1] |= {"PFLOP": needs["training_mflop_per_token"] * tokens * job.epochs / 1e9}
+    return rows
+
+
+def main(arguments: argparse.Namespace) -> None:
+    scale, results = SCALES[arguments.scale], arguments.results / arguments.scale
+    places = arguments.runs / arguments.scale, results / "jobs", arguments.steps
+    driver = Driver(scale.jobs, arguments.data, *places)
+    work = tasks(scale, driver)
+    if arguments.ptb:
+        other = Driver({"penn-treebank": PENN_TREEBANK}, arguments.ptb, *places)
+        work["penn-treebank"] = lambda: other.single("penn-treebank")
+    if unknown := set(arguments.only or ()) - work.keys():
+        raise SystemExit(f"no job is called {min(unknown)}; choose from {', '.join(work)}")
+    for name in arguments.only or work:
+        driver.once(name, work[name])
+        lay_out(scale, results)
+
+
+if __name__ == "__main__":
+    parser = harness.options(__doc__, data=False)
+    parser.add_argument("--scale", choices=list(SCALES), required=True)
+    parser.add_argument("--data", type=Path, help="the corpus of that scale, from data_prep/one_billion_word.py")
+    parser.add_argument("--ptb", type=Path, help="Penn Treebank, for the comparison with Kim et al.")
+    parser.add_argument("--runs", type=Path, default=Path("runs/tables"), help="default: %(default)s")
+    parser.add_argument("--only", nargs="+", metavar="JOB")
+    parser.add_argument("--steps", type=int, help="a trial with this budget; give it its own --runs and --results")
+    parser.add_argument("--dry-run", action="store_true", help="list the jobs, with estimated memory and arithmetic")
+    given = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("limits_lm").setLevel(logging.INFO)
+    if given.dry_run:
+        print(harness.markdown(dry_run(SCALES[given.scale], given.data)))
+    elif not given.data or (given.steps and given.results == harness.RESULTS):
+        parser.error("a real run needs --data, and a trial needs --results")
+    else:
+        main(given)

@@ -18,7 +18,7 @@ def train(data: Path, run: Path) -> subprocess.Popen[bytes]:
     flags = f"--preset tiny --steps {STEPS} --save-every 15 --log-every 5 --eval-every 300".split()
     command = [sys.executable, "-m", "limits_lm", "train", "--data", str(data), "--out", str(run), *flags]
     return subprocess.Popen(
-        [*command, "--set=core.dropout=0.1", "--set=train.dropout_ramp=0"], stderr=subprocess.DEVNULL
+        [*command, "--set=core.dropout=0.1", "--set=train.first_epoch_dropout=true"], stderr=subprocess.DEVNULL
     )
 
 

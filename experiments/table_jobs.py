@@ -35,7 +35,7 @@ def _word(settings: dict[str, Any] | None = None, **rest: Any) -> Job:
     return Job("small", {"encoder.kind": "word", "train.clip_scope": "core"} | (settings or {}), **rest)
 
 
-_STRONG = {"core.cells": 512, "core.width": 256, "core.dropout": 0.2, "train.dropout_ramp": 0}
+_STRONG = {"core.cells": 512, "core.width": 256, "core.dropout": 0.2, "train.first_epoch_dropout": True}
 MINI = Scale(
     jobs={
         FIVE_GRAM: Job(None, paper=67.6),
@@ -126,7 +126,7 @@ PENN_TREEBANK = Job(
         "core.cells": 512,
         "core.width": 256,
         "core.dropout": 0.4,
-        "train.dropout_ramp": 0,
+        "train.first_epoch_dropout": True,
         "train.shuffle": False,
         "train.batch": 64,
         "train.unroll": 32,

@@ -85,7 +85,7 @@ class TrainConfig(Section):
     schedule: Literal["constant", "linear"] = "constant"
     decay_start: Annotated[float, Field(ge=0, lt=1)] = 0.0
     weight_decay: NonNegativeFloat = 0.0
-    dropout_ramp: NonNegativeFloat = 0.0
+    first_epoch_dropout: bool = True
     clip: NonNegativeFloat = 10.0
     clip_scope: Literal["core", "dense"] = "core"
     precision: Precision = "auto"
@@ -104,8 +104,6 @@ class Config(Section):
             raise ValueError("core.peepholes, core.cell_clip and core.projection_clip need core.kind=lstm")
         if self.head.self_normalization and self.head.kind in ("hierarchical", "adaptive", "char-lstm"):
             raise ValueError(f"head.self_normalization does not apply to head.kind={self.head.kind}")
-        if self.train.weight_decay and self.train.optimizer != "muon":
-            raise ValueError("train.weight_decay needs train.optimizer=muon")
         if list(self.head.cutoffs) != sorted(set(self.head.cutoffs)):
             raise ValueError("head.cutoffs must increase")
         return self

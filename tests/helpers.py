@@ -24,6 +24,7 @@ TOY = {
     "head.speller_cells": 24,
     "head.noise": "log-uniform",
     "train.batch": 16,
+    "train.first_epoch_dropout": True,
     "train.unroll": 8,
     "train.optimizer": "adam",
     "train.rate": 0.02,

@@ -42,7 +42,7 @@ class WordTable(Encoder):
         return [self.table]
 
     def plan(self, words: np.ndarray, lexicon: Lexicon) -> Feed:
-        return lexicon.ids[words]
+        return lexicon.ids.take(words)
 
     def lookups(self, feed: Feed) -> dict[str, Lookup]:
         return {"inputs": Lookup(self.table.name, feed)}
@@ -57,7 +57,7 @@ def spelling_bands(
     """Each band's symbols and `overlap` more, for the words with at least `reach` symbols from its start."""
     spellings = np.full((len(longest_first), SLOTS + overlap), PAD, np.uint8)
     spellings[:, :SLOTS] = lexicon.spellings.take(longest_first, axis=0)
-    lengths = lexicon.lengths[longest_first]
+    lengths = lexicon.lengths.take(longest_first)
     return [
         Ragged(spellings[: np.count_nonzero(lengths >= start + reach), start : stop + overlap], limit, PAD)
         for start, stop in itertools.pairwise(BAND_EDGES)
@@ -110,10 +110,16 @@ class CharCNN(Encoder):
         self.projection = Linear(features, self.width, self.matmul)
 
     def plan(self, words: np.ndarray, lexicon: Lexicon) -> Feed:
-        # One sort both finds the distinct words and puts the longest first.
-        keys, places = np.unique(words - (lexicon.lengths[words].astype(np.int64) << 32), return_inverse=True)
-        bands = spelling_bands(keys & 0xFFFFFFFF, lexicon, self.widest - 1, len(words))
-        return {"bands": bands, "places": places.astype(np.int32)}
+        # One plain sort, of length, word and position packed together, finds the distinct words, longest first.
+        bits = len(words).bit_length()
+        packed = np.sort((words - (lexicon.lengths.take(words).astype(np.int64) << 31)) << bits | np.arange(len(words)))
+        keys, places = packed >> bits, np.empty(len(words), np.int32)
+        is_new = np.append(True, keys[1:] != keys[:-1])
+        places[packed & ((1 << bits) - 1)] = np.cumsum(is_new) - 1
+        return {
+            "bands": spelling_bands(keys[is_new] & 0x7FFFFFFF, lexicon, self.widest - 1, len(words)),
+            "places": places,
+        }
 
     def __call__(self, feed: Feed, rows: Weights) -> Array:
         features = jax.nn.relu(self._pool(feed["bands"]) + self.filter_bias)

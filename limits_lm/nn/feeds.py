@@ -1,5 +1,6 @@
 """What the host prepares for a compiled function, and how its varying sizes come from a small set of shapes."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -50,7 +51,7 @@ class Tiers:
         self._base = (usual.astype(np.int64) // 8 + 1) * 8
 
     def fitting(self, needed: np.ndarray) -> int:
-        return int(np.ceil(np.log2((needed / self._base).max(initial=1))))
+        return math.ceil(math.log2((needed / self._base).max(initial=1)))
 
     def capacities(self, tier: int) -> list[int]:
         return list(self._base << tier)

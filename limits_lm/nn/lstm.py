@@ -5,8 +5,9 @@ plain differentiation would add to the whole matrix at every time step.
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,11 +38,13 @@ class _Trace(NamedTuple):
 
     old_cell: Array
     old_output: Array
-    gates: Array  # after their nonlinearities
     cell: Array | None  # only peepholes and clipping need it
     squashed_cell: Array
     activation: Array | None
     output: Array
+
+
+_Saved = tuple[Kernels, Array, _Trace, Array | None]  # the array is the gates, after their nonlinearities
 
 
 def clear(state: Array, reset: Array | None) -> Array:
@@ -65,17 +68,28 @@ def _scale_and_shift(cells: int) -> tuple[np.ndarray, np.ndarray]:
     return _by_gate(cells, 0.5, 1, 0.5, 0.5), _by_gate(cells, 0.5, 0, 0.5, 0.5)
 
 
+def _scan_over(step: Callable[..., Any], state: State, gates: Array, others: Any, reverse: bool = False) -> Any:
+    """A scan whose step also replaces its row of `gates`. As an output, that array would be cleared and then copied."""
+
+    def body(carried: tuple[State, Array], now: tuple[Array, Any]) -> tuple[tuple[State, Array], Any]:
+        (state, gates), (time, others) = carried, now
+        state, row, outputs = step(state, lax.dynamic_index_in_dim(gates, time, keepdims=False), others)
+        return (state, lax.dynamic_update_index_in_dim(gates, row, time, 0)), outputs
+
+    (state, gates), outputs = lax.scan(body, (state, gates), (np.arange(len(gates)), others), reverse=reverse)
+    return state, gates, outputs
+
+
 def _forward(
     options: Options, kernels: Kernels, input_gates: Array, state: State, resets: Array | None
-) -> tuple[tuple[Array, State], tuple[Kernels, _Trace, Array | None]]:
+) -> tuple[tuple[Array, State], _Saved]:
     cells, dtype, peepholes = state[0].shape[1], options.matmul.dtype, kernels.peepholes
     scale, shift = _scale_and_shift(cells)
     recurrent = kernels.recurrent.astype(dtype)
     projection = None if kernels.projection is None else kernels.projection.astype(dtype)
     bias = kernels.bias + _by_gate(cells, 0, 0, 1, 0)
 
-    def step(state: State, now: tuple[Array, Array | None]) -> tuple[State, _Trace]:
-        drive, reset = now
+    def step(state: State, drive: Array, reset: Array | None) -> tuple[State, Array, _Trace]:
         old_cell, old_output = clear(state[0], reset), clear(state[1], reset).astype(dtype)
         drive = drive + bias + options.matmul(old_output, recurrent)
         if peepholes is not None:
@@ -93,28 +107,28 @@ def _forward(
             activation = output.astype(dtype)
             output = _clip(options.matmul(activation, projection), options.projection_clip)
         kept_cell = cell if options.cell_clip or peepholes is not None else None
-        return (cell, output), _Trace(
-            old_cell, old_output, gates.astype(dtype), kept_cell, squashed, activation, output
+        return (
+            (cell, output),
+            gates.astype(dtype),
+            _Trace(old_cell, old_output, kept_cell, squashed, activation, output),
         )
 
-    state, trace = lax.scan(step, state, (input_gates, resets))
-    return (trace.output, state), (Kernels(recurrent, bias, projection, peepholes), trace, resets)
+    state, gates, trace = _scan_over(step, state, input_gates.astype(dtype), resets)
+    return (trace.output, state), (Kernels(recurrent, bias, projection, peepholes), gates, trace, resets)
 
 
-def _backward(
-    options: Options, saved: tuple[Kernels, _Trace, Array | None], gradients: tuple[Array, State]
-) -> tuple[Kernels, Array, State, None]:
-    kernels, trace, resets = saved
+def _backward(options: Options, saved: _Saved, gradients: tuple[Array, State]) -> tuple[Kernels, Array, State, None]:
+    kernels, gates, trace, resets = saved
     matmul, peepholes = options.matmul, kernels.peepholes
     scale, shift = _scale_and_shift(trace.old_cell.shape[2])
 
-    def step(d_state: State, now: tuple[_Trace, Array, Array | None]) -> tuple[State, tuple[Array, Array]]:
+    def step(d_state: State, gates: Array, now: tuple[_Trace, Array, Array | None]) -> tuple[State, Array, Array]:
         trace, d_output, reset = now
         d_activation = d_output = d_output + d_state[1]
         if kernels.projection is not None:
             d_output = _within(options.projection_clip, trace.output, d_output)
             d_activation = matmul(d_output, kernels.projection.T)
-        gates = trace.gates.astype(jnp.float32)
+        gates = gates.astype(jnp.float32)
         admit, candidate, forget, emit = jnp.split(gates, 4, axis=1)
         d_emit = d_activation * trace.squashed_cell
         d_cell = d_state[0] + d_activation * emit * (1 - trace.squashed_cell**2)
@@ -128,14 +142,13 @@ def _backward(
         if peepholes is not None:
             d_admit, _, d_forget, _ = jnp.split(d_drive, 4, axis=1)
             d_cell += peepholes[0] * d_admit + peepholes[1] * d_forget
-        return (clear(d_cell, reset), clear(matmul(d_drive, kernels.recurrent.T), reset)), (d_drive, d_output)
+        return (clear(d_cell, reset), clear(matmul(d_drive, kernels.recurrent.T), reset)), d_drive, d_output
 
     def outer(inputs: Array, d_outputs: Array) -> Array:
         return matmul(inputs.reshape(-1, inputs.shape[2]).T, d_outputs.reshape(-1, d_outputs.shape[2]))
 
     d_outputs, d_state = gradients
-    d_drive: Array
-    d_state, (d_drive, d_outputs) = lax.scan(step, d_state, (trace, d_outputs, resets), reverse=True)
+    d_state, d_drive, d_outputs = _scan_over(step, d_state, gates, (trace, d_outputs, resets), reverse=True)
     d_peepholes = None
     if peepholes is not None and trace.cell is not None:
         d_admit, _, d_forget, d_emit = jnp.split(d_drive, 4, axis=2)

@@ -64,7 +64,7 @@ class Network(Part):
     def plan(self, batch: Batch, lexicon: Lexicon, noise: Draw | None) -> Feed:
         return {
             "encoder": self.encoder.plan(batch.inputs.ravel(), lexicon),
-            "head": self.head.plan_loss(lexicon.ids[batch.targets.ravel()], lexicon, noise),
+            "head": self.head.plan_loss(lexicon.ids.take(batch.targets.ravel()), lexicon, noise),
             "mask": batch.mask,
             "resets": batch.inputs == START_ID if self.config.train.reset_state else None,
             "at_boundary": batch.targets[-1] == END_ID,

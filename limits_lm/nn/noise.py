@@ -17,6 +17,7 @@ class Draw(NamedTuple):
 class Noise:
     def __init__(self, config: HeadConfig, counts: np.ndarray) -> None:
         self._config, self._counts = config, counts
+        self._enough = config.samples  # tries to draw at once; it changes no result
 
     @functools.cached_property
     def probabilities(self) -> np.ndarray:
@@ -46,12 +47,13 @@ class Noise:
     def draw(self, rng: np.random.Generator) -> Draw:
         """Draws until `samples` words are distinct."""
         samples = self._config.samples
-        words = self._words_at(rng.random(2 * samples))
+        words = self._words_at(rng.random(self._enough))
         while True:
             tries = np.arange(len(words), dtype=np.int32)
-            self._first_try[words[::-1]] = tries[::-1]  # the last write wins; this is faster than sorting
+            self._first_try.put(words[::-1], tries[::-1])  # the last write wins; this is faster than sorting
             firsts = np.flatnonzero(self._first_try.take(words) == tries)[:samples]
             if len(firsts) == samples:
+                self._enough = int(1.03 * firsts[-1]) + 1
                 return Draw(words.take(firsts).astype(np.int32), float(firsts[-1] + 1))
             words = np.concatenate([words, self._words_at(rng.random(len(words)))])
 

@@ -56,10 +56,10 @@ class Batches:
         positions %= self.tokens_an_epoch
         if self._shuffle:
             self._order_sentences(epoch)
-            positions += self._shifts[np.searchsorted(self._shuffled_ends, positions, side="right")]
+            positions += self._shifts.take(np.searchsorted(self._shuffled_ends, positions, side="right"))
         ids = self._split.ids
         # Position -1 is the last `</S>`, so the first sentence starts like every other.
-        rows = as_inputs(ids[positions - 1]), ids[positions], mask
+        rows = as_inputs(ids.take(positions - 1)), ids.take(positions), mask
         return Batch(*(np.ascontiguousarray(row.T) for row in rows))
 
     def _order_sentences(self, epoch: int) -> None:

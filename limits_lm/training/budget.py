@@ -1,9 +1,9 @@
-"""How long a run lasts, and the schedules of the learning rate and of dropout."""
+"""How long a run lasts, and the learning-rate schedule that follows it."""
 
 import math
 from dataclasses import dataclass
 
-from limits_lm.config import Config, TrainConfig
+from limits_lm.config import TrainConfig
 from limits_lm.errors import UserError
 
 _WARM_UP_STEPS = 20
@@ -39,9 +39,3 @@ def rate_factor(train: TrainConfig, step: int, spent: float) -> float:
     if train.schedule == "constant":
         return 1.0
     return min(1.0, (step + 1) / _WARM_UP_STEPS, (1 - spent) / (1 - train.decay_start))
-
-
-def dropout_rate(config: Config, epochs: float) -> float:
-    """Text that is seen for the first time cannot be overfitted, so a ramp starts with the second epoch."""
-    ramp = config.train.dropout_ramp
-    return config.core.dropout * (min(1.0, max(0.0, epochs - 1) / ramp) if ramp else 1.0)

@@ -8,7 +8,6 @@ from limits_lm.nn.feeds import Feed, Tiers, demand, padded
 from limits_lm.nn.model import Blueprint
 from limits_lm.text.batches import Batch, Batches
 from limits_lm.text.corpus import Corpus
-from limits_lm.training.budget import dropout_rate
 
 _STEPS_TO_MEASURE = 48
 
@@ -32,7 +31,8 @@ class Feeder:
             np.arange(self.share.start, self.share.stop), mode="clip"
         )
         noise, batch = self._network.head.draw(rng), self.batches[step]
-        rate = np.float32(dropout_rate(self._config, step / self.batches.steps_an_epoch))
+        spared = step < self.batches.steps_an_epoch and not self._config.train.first_epoch_dropout
+        rate = np.float32(0 if spared else self._config.core.dropout)
         each = self.streams_a_device
         return [
             self._network.plan(Batch(*(rows[:, own] for rows in batch)), self._lexicon, noise)

@@ -34,9 +34,10 @@ def rate_scale(config: Config, name: str) -> float:
 def _optimizer(config: Config) -> optax.GradientTransformation:
     train = config.train
     if train.optimizer == "adagrad":
-        return optax.adagrad(train.rate, train.accumulator)
+        decay = optax.add_decayed_weights(-train.rate * train.weight_decay) if train.weight_decay else optax.identity()
+        return optax.chain(optax.adagrad(train.rate, train.accumulator), decay)
     if train.optimizer == "adam":
-        return optax.adam(train.rate, b1=0.8, b2=0.99)
+        return optax.adamw(train.rate, b1=0.8, b2=0.99, weight_decay=train.weight_decay)
     return optax.contrib.muon(train.rate, beta=0.9, weight_decay=train.weight_decay)
 
 

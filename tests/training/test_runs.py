@@ -200,3 +200,23 @@ def test_tensorboard(corpus, tmp_path):
     train(corpus, tmp_path / "run", steps=2, tensorboard=True)
     (events,) = (tmp_path / "run/tensorboard").iterdir()
     assert b"loss_nats" in events.read_bytes()
+
+
+def test_dropout_can_wait_for_the_second_epoch(corpus, tmp_path):
+    for name, dropout in (("none", 0), ("late", 0.5)):
+        settings = {"core.dropout": dropout, "train.first_epoch_dropout": False}
+        train(corpus, tmp_path / name, settings, epochs=1.1, log_every=1)
+    none, late = (np.array(losses(tmp_path / name)) for name in ("none", "late"))
+    first_epoch = none[:, 1] <= limits_lm.load(tmp_path / "none").vocabulary.counts.sum()
+    np.testing.assert_allclose(late[first_epoch], none[first_epoch], rtol=1e-3)
+    assert (late[~first_epoch, 2] > 1.02 * none[~first_epoch, 2]).all()
+
+
+@pytest.mark.parametrize("optimizer", ["adagrad", "adam", "muon"])
+def test_weight_decay_takes_its_share_of_a_matrix(corpus, tmp_path, optimizer):
+    for name, settings in {"start": {"core.rate_scale": 0}, "plain": {}, "decayed": {"train.weight_decay": 2}}.items():
+        train(corpus, tmp_path / name, settings | {"train.optimizer": optimizer}, steps=1)
+    start, plain, decayed = (
+        last_arrays(tmp_path / name)["weights/core/layers_0/input"] for name in ("start", "plain", "decayed")
+    )
+    np.testing.assert_allclose(plain - decayed, TOY["train.rate"] * 2 * start, atol=1e-6)

@@ -41,7 +41,8 @@ def write_arpa(table: Table, vocabulary: Vocabulary, path: Path) -> None:
 
 
 class _Entries(NamedTuple):
-    words: list[list[str]]  # a column for each position
+    words: list[str]  # the distinct ones
+    columns: np.ndarray  # [position, entry]: places in `words`
     logprobs: np.ndarray
     backoffs: np.ndarray
     lines: Lines
@@ -63,34 +64,38 @@ def _sections(path: Path, encoding: str) -> Iterator[tuple[str, Lines]]:
             return  # a preamble is never this long
 
 
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
 def _parse(lines: Lines, n: int) -> _Entries:
-    split = [text.split() for text in lines.texts]
-    sizes = np.fromiter(map(len, split), np.int64, len(split))
-    rows = np.flatnonzero(sizes)
-    fields, starts, sizes = (
-        np.array([*itertools.chain.from_iterable(split), "0"], object),
-        (np.cumsum(sizes) - sizes)[rows],
-        sizes[rows],
-    )
+    import pyarrow
+    from pyarrow import compute
+
+    # Arrow splits and converts several times as fast as Python does.
+    texts = compute.utf8_trim_whitespace(pyarrow.array([*lines.texts, "0"], pyarrow.large_string()))
+    split = compute.utf8_split_whitespace(texts)
+    fields, offsets = split.flatten(), split.offsets.to_numpy()
+    rows = np.flatnonzero(compute.binary_length(texts).to_numpy()[:-1])
+    starts, sizes, zero = offsets[rows], np.diff(offsets)[rows], len(fields) - 1
 
     def numbers(places: np.ndarray) -> np.ndarray:
-        def number(text: str) -> float:
-            try:
-                return float(text)
-            except ValueError:
-                return math.nan
+        try:
+            values = fields.take(places).cast(pyarrow.float64()).to_numpy()
+        except pyarrow.ArrowInvalid:  # it does not say where
+            values = np.array(list(map(_number, fields.take(places).to_pylist())))
+        return np.maximum(values * _LN10, NEVER)
 
-        return np.maximum(
-            np.fromiter(map(number, fields.take(places, mode="clip")), np.float64, len(places)) * _LN10, NEVER
-        )
-
-    logprobs, backoffs = numbers(starts), numbers(np.where(sizes > n + 1, starts + n + 1, len(fields) - 1))
+    logprobs, backoffs = numbers(starts), numbers(np.where(sizes > n + 1, starts + n + 1, zero))
     for bad in rows[(sizes < n + 1) | (sizes > n + 2) | ~(logprobs <= 1e-6) | ~np.isfinite(backoffs)][:1].tolist():
         expected = f"a log-probability, {n} word(s) and perhaps a back-off weight"
         raise UserError(f"{lines.where(bad)}: expected {expected}, not {lines.texts[bad][:80]!r}")
-    return _Entries(
-        [fields[starts + position].tolist() for position in range(1, n + 1)], logprobs, backoffs, lines, rows
-    )
+    words = fields.take((starts + np.arange(1, n + 1)[:, None]).ravel()).dictionary_encode()
+    columns = words.indices.to_numpy().reshape(n, len(rows))
+    return _Entries(words.dictionary.to_pylist(), columns, logprobs, backoffs, lines, rows)
 
 
 def _ids(vocabulary: Vocabulary, words: list[str]) -> np.ndarray:
@@ -101,7 +106,7 @@ def _ids(vocabulary: Vocabulary, words: list[str]) -> np.ndarray:
 
 
 def _unigrams(blocks: list[_Entries], path: Path) -> tuple[Vocabulary, Order]:
-    words = [canonical(word) for block in blocks for word in block.words[0]]
+    words = [canonical(block.words[place]) for block in blocks for place in block.columns[0].tolist()]
     vocabulary = Vocabulary(list(dict.fromkeys([*SPECIALS, *words])))
     ids = vocabulary.lookup(words)
     if (times := np.bincount(ids, minlength=len(vocabulary))).max() > 1 or not times[END_ID]:
@@ -117,7 +122,7 @@ def _unigrams(blocks: list[_Entries], path: Path) -> tuple[Vocabulary, Order]:
 def _higher_order(blocks: Iterator[_Entries], table: Table, vocabulary: Vocabulary, path: Path) -> Order:
     parts = []
     for block in blocks:
-        *prefix, last = columns = [_ids(vocabulary, words) for words in block.words]
+        *prefix, last = columns = _ids(vocabulary, block.words)[block.columns]
         prefixes = table.index_of(prefix)
         for bad in block.rows[(np.min(columns, axis=0) < 0) | (prefixes < 0)][:1]:
             raise UserError(f"{block.lines.where(bad)}: a word or the prefix of this n-gram is not listed before it")

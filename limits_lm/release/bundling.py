@@ -9,8 +9,8 @@ import numpy as np
 from limits_lm.errors import UserError
 from limits_lm.inference.loading import load, locate
 from limits_lm.inference.model import Model
-from limits_lm.release.card import CARD_FILE, model_card
-from limits_lm.storage.bundles import seal_bundle
+from limits_lm.release.card import model_card
+from limits_lm.storage.bundles import CARD_FILE, seal_bundle
 from limits_lm.storage.manifest import MANIFEST, check_files, read_json, read_manifest, write_json
 from limits_lm.storage.outputs import PathLike, new_folder
 from limits_lm.text.sources import find_sources

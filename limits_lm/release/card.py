@@ -3,8 +3,6 @@
 import json
 from typing import Any
 
-CARD_FILE = "README.md"
-
 
 def _block(entries: dict[str, Any]) -> str:
     """An indented block, in which Markdown leaves users' names and words alone."""

@@ -10,11 +10,13 @@ import safetensors.numpy
 from limits_lm.errors import UserError
 from limits_lm.storage.manifest import list_files, write_manifest
 
-CONFIG_FILE, WEIGHTS_FILE = "config.json", "weights.safetensors"
+CONFIG_FILE, WEIGHTS_FILE, CARD_FILE = "config.json", "weights.safetensors", "README.md"
 
 
 def seal_bundle(folder: Path, kind: str, facts: Mapping[str, Any]) -> None:
-    write_manifest(folder, "bundle", {"kind": kind, **facts, "files": list_files(folder)})
+    files = list_files(folder)
+    files.pop(CARD_FILE, None)  # people edit it, on the Hub too
+    write_manifest(folder, "bundle", {"kind": kind, **facts, "files": files})
 
 
 def save_weights(folder: Path, weights: Mapping[str, Any], half: bool) -> None:

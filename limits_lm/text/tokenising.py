@@ -24,6 +24,8 @@ _ASCII_PUNCTUATION = str.maketrans(
 )
 # Scripts that put no space between words: Thai and Lao, Myanmar, Khmer, kana and Han.
 _UNSEGMENTED = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af]"
+# Moses is slow, and leaves plain words alone. Of those around other words, it reads only the next one's first letter.
+_PUNCTUATED_WORDS = re.compile(r"(?<!\S)(?:[A-Za-z0-9À-ÖØ-öø-ÿА-я]*+\S+\s*)++")
 _ATTACHED_PUNCTUATION = re.compile(rf"[^\W\d_]{{2}}[,;?!](?: |$)|[^\W\d_]{{4}}\.$|(?:{_UNSEGMENTED}[、。，]?){{12}}")
 
 log = logging.getLogger(__name__)
@@ -43,10 +45,20 @@ def _moses(language: str) -> Callable[[str], list[str]]:
     tokenizer = MosesTokenizer(language)
     by_character = re.compile(_UNSEGMENTED)
 
+    @functools.lru_cache(maxsize=1 << 17)
+    def spaced(run: str, before: str, after: str) -> str:
+        tokens = tokenizer.tokenize(f"{before} {run} {after}", escape=False)
+        return " ".join(tokens[len(before) : len(tokens) - len(after)]) + " "
+
+    def replace(run: re.Match[str]) -> str:
+        following = run.string[run.end() : run.end() + 1]
+        after = following and ("a" if following.islower() else "0" if following.isdigit() else "A")
+        return (spaced if len(run[0]) < 64 else spaced.__wrapped__)(run[0], "a" if run.start() else "", after)
+
     def tokenise(text: str) -> list[str]:
         if not text.isascii():
             text = by_character.sub(r" \g<0> ", text)
-        return list(tokenizer.tokenize(text.translate(_ASCII_PUNCTUATION), escape=False))
+        return _PUNCTUATED_WORDS.sub(replace, text.translate(_ASCII_PUNCTUATION).strip()).split()
 
     return tokenise
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 
 import jax
@@ -13,6 +14,16 @@ from limits_lm.errors import HostError, UserError
 _HEARTBEAT_SECONDS = 60
 
 
+def _slurm_coordinator() -> str | None:
+    """The first of a list such as `node[007-009],other`, on a port that follows from the job."""
+    tasks = os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS") or 1
+    first = re.match(r"([^,\[]+)(?:\[(\d+)[^\]]*\]([^,]*))?", os.environ.get("SLURM_STEP_NODELIST", ""))
+    if int(tasks) == 1 or not first:
+        return None
+    port = os.environ.get("JAX_COORDINATOR_PORT") or 61440 + int(os.environ["SLURM_JOB_ID"]) % 4096
+    return f"{''.join(first.groups(''))}:{port}"
+
+
 def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
     """From the three values, or else from Slurm. A lone process, or one that has already joined, does nothing."""
     given = [value is not None for value in (coordinator, processes, process_id)]
@@ -20,11 +31,11 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
         raise UserError("--coordinator, --processes and --process-id go together")
     if processes is not None and process_id not in range(processes):
         raise UserError(f"--process-id runs from 0 to {processes - 1}, not {process_id}")
-    under_slurm = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
-    if (coordinator or under_slurm) and not jax.distributed.is_initialized():
+    coordinator = coordinator or _slurm_coordinator()
+    if coordinator and not jax.distributed.is_initialized():
         # JAX's own handler would take SIGTERM for itself.
         jax.config.update("jax_enable_preemption_service", False)
-        bind = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator)  # not every interface, where we know one
+        bind = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator)  # JAX would take every interface
         try:
             jax.distributed.initialize(
                 coordinator,
@@ -34,9 +45,7 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
                 heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
             )
         except (RuntimeError, ValueError) as error:
-            raise HostError(
-                f"cannot join the other hosts at {coordinator or 'the address from Slurm'}: {error}"
-            ) from error
+            raise HostError(f"cannot join the other hosts at {coordinator}: {error}") from error
 
 
 def is_leader() -> bool:

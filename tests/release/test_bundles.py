@@ -125,3 +125,9 @@ def test_loading_from_a_stand_in_for_the_hub(bundle, model, tmp_path):
         row = json.loads(cli("score", "hf://owner/name", "-", stdin="the dog\n", **hub).stdout)
         assert "cannot download the bundle hf://no/such" in cli("info", "hf://no/such", status=2, **hub).stderr
     assert row["logprob_nats"] == pytest.approx(model.score(["the dog"])[0].logprob_nats)
+
+
+def test_the_card_may_be_edited(trigram, tmp_path):
+    limits_lm.export(trigram, tmp_path / "bundle")
+    (tmp_path / "bundle/README.md").write_text("My model")
+    assert limits_lm.verify(tmp_path / "bundle")["sentences"] == 3

@@ -1,11 +1,13 @@
 import bz2
+import functools
 import gzip
 import lzma
 import unicodedata
 from unittest import mock
 
 import pytest
-from hypothesis import given
+import sacremoses
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from limits_lm import UserError
@@ -111,3 +113,19 @@ def test_spelling_is_cut_at_byte_48_even_inside_a_character():
     start, long = spell(["<S>", "a" + "é" * 24])
     assert start.tolist() == [2, 0, 3] + [4] * 47
     assert long.tolist() == [2, 97, *[0xC3, 0xA9] * 23, 0xC3, 3]
+
+
+@settings(max_examples=1000)
+@given(
+    st.lists(st.sampled_from([*"aB7é'',,..  -?$", "No", "Mr", "U.S", "Ж", " the ", " 12 ", " It "]), max_size=20).map(
+        "".join
+    ),
+    st.sampled_from(["en", "fr", "de"]),
+)
+def test_remembering_pieces_of_lines_equals_moses_on_whole_lines(text, language):
+    assert Tokeniser(True, language)(Lines([text], "test")) == [whole_line_moses(language)(text, escape=False)]
+
+
+@functools.cache
+def whole_line_moses(language):
+    return sacremoses.MosesTokenizer(language).tokenize

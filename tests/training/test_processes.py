@@ -27,9 +27,15 @@ def arguments(corpus, out, steps, *more):
 def start():
     started = []
 
-    def launch(*arguments):
+    def launch(*arguments, **environment):
         started.append(
-            subprocess.Popen(command(*arguments), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+            subprocess.Popen(
+                command(*arguments),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                text=True,
+                env=os.environ | environment,
+            )
         )
         return started[-1]
 
@@ -55,9 +61,19 @@ def logged(run):
     return [(row["step"], row["loss_nats"], row.get("valid_perplexity")) for row in read_metrics(run)]
 
 
-def two_hosts(start, *arguments):
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+        return free.getsockname()[1]
+
+
+def two_slurm_tasks(start, *arguments):
+    job = {"JOB_ID": "1", "STEP_NODELIST": "127.0.0.[1-2],other", "NTASKS": "2", "LOCALID": "0"}
+    shared = {f"SLURM_{key}": value for key, value in job.items()} | {"JAX_COORDINATOR_PORT": str(free_port())}
+    return [start(*arguments, **shared, SLURM_PROCID=task) for task in "01"]
+
+
+def two_hosts(start, *arguments):
+    address = f"127.0.0.1:{free_port()}"
     return [start(*arguments, "--coordinator", address, "--processes", 2, "--process-id", host) for host in (0, 1)]
 
 
@@ -73,7 +89,7 @@ def test_one_device_two_devices_two_hosts_and_a_move_to_three_agree(corpus, tmp_
 
     cli(*flags("one", 20, 16))
     cli(*flags("two", 20, 8), JAX_NUM_CPU_DEVICES="2")
-    finish(two_hosts(start, *flags("hosts", 20, 8)))
+    finish(two_slurm_tasks(start, *flags("hosts", 20, 8)))
     cli(*flags("moved", 10, 8), JAX_NUM_CPU_DEVICES="2")
     cli(*flags("moved", 20, 8), JAX_NUM_CPU_DEVICES="3")
     for name in ("two", "hosts", "moved"):

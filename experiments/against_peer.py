@@ -10,8 +10,6 @@ from typing import NamedTuple
 import harness
 from harness import Row, command
 
-import limits_lm
-
 TOKENS_A_BATCH = 128 * 20
 
 
@@ -31,12 +29,11 @@ TRAINING = [
 EVALUATION_GFLOP = 2100
 
 
-def train(python: str, data: Path, run: Path, work: Work) -> tuple[float, float]:
-    """The median step after the first, and the peak memory of starting, saving, resuming and saving again."""
-    flags = "train", "--data", data, "--out", run, "--preset", work.preset, "--log-every", 1
-    peak = command(*flags, "--steps", work.steps + 1, python=python).peak_gb
-    seconds = statistics.median(TOKENS_A_BATCH / row["words_per_s"] for row in harness.metrics(run)[1:])
-    return seconds, max(peak, command(*flags, "--steps", work.steps + 2, python=python).peak_gb)
+def train(python: str, data: Path, run: Path, work: Work) -> float:
+    """The median step after the first."""
+    flags = "--preset", work.preset, "--log-every", 1, "--steps", work.steps + 1
+    command("train", "--data", data, "--out", run, *flags, python=python)
+    return statistics.median(TOKENS_A_BATCH / row["words_per_s"] for row in harness.metrics(run)[1:])
 
 
 def evaluate(python: str, run: Path, text: Path) -> float:
@@ -49,12 +46,8 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
     held_out = harness.write_lines(
         folder / "held-out.txt", harness.lines_of(arguments.data / "test.txt", 2 * TOKENS_A_BATCH)
     )
-    versions = {
-        harness.timed(python, "-c", "import jax; print(jax.__version__)").output.strip(): python
-        for python in (sys.executable, *arguments.also_python)
-    }
+    versions = harness.jax_versions(arguments.also_python)
     speed: list[Row] = []
-    memory: list[Row] = []
 
     def add(work: str, jax: str, theirs: float, ours: float, target: float, gflop: int | None = None) -> None:
         row = {"work": work, "JAX": jax, "peer, s": theirs, "ours, s": ours, "ratio": theirs / ours, "target": target}
@@ -65,11 +58,8 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
     for work in TRAINING:
         theirs = harness.peer(arguments.peer_python, "train", text, "--model", work.peer_model, "--steps", work.steps)
         for jax, python in versions.items():
-            seconds, peak = train(python, data, run, work)
+            seconds = train(python, data, run, work)
             add(f"train `{work.preset}`", jax, theirs.json["step_s"], seconds, work.target, work.gflop)
-            state = limits_lm.info(work.preset)["state_gb"]
-            sizes = {"weights and accumulators, GB": state, "peak, GB": peak, "peer's peak, GB": theirs.peak_gb}
-            memory.append({"preset": f"`{work.preset}`", "JAX": jax, **sizes})
             if work is TRAINING[0]:
                 add("exact softmax", jax, softmax, evaluate(python, run, held_out), 1.7, EVALUATION_GFLOP)
             shutil.rmtree(run)
@@ -79,11 +69,9 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
             add(f"exact {head} softmax", jax, softmax, evaluate(python, run, held_out), 10)
         shutil.rmtree(run)
     harness.record(arguments.results, "against-peer", sorted(speed, key=lambda row: row["work"]), matrix_gflops=rate)
-    harness.record(arguments.results, "training-memory", memory)
 
 
 if __name__ == "__main__":
-    parser = harness.options(__doc__, peer=True)
-    parser.add_argument("--also-python", action="append", default=[], help="an installation with another JAX")
+    parser = harness.options(__doc__, peer=True, versions=True)
     with harness.scratch() as scratch:
         main(parser.parse_args(), scratch)

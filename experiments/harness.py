@@ -26,12 +26,16 @@ BENCHMARK_WORDS = 793_471
 Row = dict[str, Any]
 
 
-def options(description: str | None, data: bool = True, peer: bool = False) -> argparse.ArgumentParser:
+def options(
+    description: str | None, data: bool = True, peer: bool = False, versions: bool = False
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     if data:
         parser.add_argument("--data", type=Path, required=True, help="mini-1B, from data_prep/one_billion_word.py")
     if peer:
         parser.add_argument("--peer-python", default=sys.executable, help="a Python that has PyTorch")
+    if versions:
+        parser.add_argument("--also-python", action="append", default=[], help="an installation with another JAX")
     parser.add_argument("--results", type=Path, default=RESULTS, help="where to record the figures")
     return parser
 
@@ -79,6 +83,12 @@ def command(*arguments: object, python: str = sys.executable, **environment: str
 
 def peer(python: str, *arguments: object) -> Finished:
     return timed(python, HERE / "torch_peer.py", *arguments)
+
+
+def jax_versions(others: list[str]) -> dict[str, str]:
+    """This Python and the others, by their versions of JAX."""
+    program = "import jax; print(jax.__version__)"
+    return {timed(python, "-c", program).output.strip(): python for python in (sys.executable, *others)}
 
 
 def setting_flags(settings: Mapping[str, Any]) -> list[str]:

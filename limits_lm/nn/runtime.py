@@ -1,17 +1,21 @@
 """Process-wide choices that make JAX quick to start and to run."""
 
+import contextlib
 import ctypes
 import functools
 import os
 import platform
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
+import numpy as np
 import platformdirs
 
 from limits_lm.config import Precision
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 @functools.cache
@@ -22,12 +26,32 @@ def set_up() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if "xla_cpu_prefer_vector_width" not in (flags := os.environ.get("XLA_FLAGS", "")):
         os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512".strip()  # where the CPU has them
-    if platform.libc_ver()[0] == "glibc":
+    if _GLIBC:
         # XLA allocates a step's scratch memory anew each time. By default glibc hands it back to the kernel,
         # and faulting it in again takes up to half of a step on a CPU.
-        libc = ctypes.CDLL(None)
         for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
-            libc.mallopt(option, value)
+            _GLIBC.mallopt(option, value)
+
+
+@contextlib.contextmanager
+def making_weights() -> Iterator[None]:
+    """Large arrays made here go back to the kernel when freed, so their drafts leave no holes in the heap."""
+    if not _GLIBC:
+        yield
+        return
+    _GLIBC.mallopt(_M_MMAP_MAX, 65536)
+    try:
+        yield
+    finally:
+        _GLIBC.mallopt(_M_MMAP_MAX, 0)
+    _leave_room_for_small_allocations()
+
+
+@functools.cache
+def _leave_room_for_small_allocations() -> np.ndarray:
+    """Frees one block and keeps the one above it. A small allocation would otherwise split the place of a step's
+    scratch memory, and the next step would take as much again. Neither block is touched, so neither costs memory."""
+    return [np.empty(1 << 28, np.uint8) for _ in range(2)][1]
 
 
 def matmul_dtype(precision: Precision) -> str:

@@ -46,7 +46,8 @@ class Trainer:
         self.tiers = Tiers(np.concatenate(hosts.collect(self.feeder.sample_demands())))
         step = Step(self.blueprint, run.streams)
         self._parallel_step = devices.parallel(step)
-        self.progress, self._state, carry = self._restore(step) if self.checkpoints.steps() else self._start(step)
+        with runtime.making_weights():
+            self.progress, self._state, carry = self._restore(step) if self.checkpoints.steps() else self._start(step)
         own = carry.take(np.array(self.feeder.share), axis=0, mode="clip")
         self._carry = devices.split(own.reshape(jax.local_device_count(), self.feeder.streams_a_device, -1))
 

@@ -115,11 +115,12 @@ def test_spelling_is_cut_at_byte_48_even_inside_a_character():
     assert long.tolist() == [2, 97, *[0xC3, 0xA9] * 23, 0xC3, 3]
 
 
+PIECES = [*"aB7é'',,..  -?$", "No", "Mr", "U.S", "Ж", " the ", " 12 ", " It "]
+
+
 @settings(max_examples=1000)
 @given(
-    st.lists(st.sampled_from([*"aB7é'',,..  -?$", "No", "Mr", "U.S", "Ж", " the ", " 12 ", " It "]), max_size=20).map(
-        "".join
-    ),
+    st.lists(st.sampled_from(PIECES), max_size=20).map("".join),
     st.sampled_from(["en", "fr", "de"]),
 )
 def test_remembering_pieces_of_lines_equals_moses_on_whole_lines(text, language):

@@ -37,7 +37,7 @@ def test_a_bundle_scores_like_its_run_and_has_a_card(bundle, run, model, texts, 
     ).stat().st_size
     assert limits_lm.load(tmp_path / "half").evaluate(lines) == pytest.approx(model.evaluate(lines), rel=2e-3)
     assert limits_lm.verify(tmp_path / "half") == {
-        "files": 5,
+        "files": 4,
         "sentences": 3,
         "largest_difference_nats": pytest.approx(0, abs=1e-5),
     }

@@ -137,9 +137,11 @@ def preset_settings(name: str, corpus_tokens: int) -> Settings:
 def toml_settings(text: str, source: str, corpus_tokens: int) -> Settings:
     """Dotted settings: the file's `preset`, its own, then each `[from_tokens.N]` table that the corpus reaches."""
     try:
-        document = tomllib.loads(text)
+        document = tomllib.loads(text.replace("\xa0", " "))  # as pasted from a web page
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{source} is not valid TOML: {error}") from None
+    if not document:
+        raise UserError(f"{source} has no settings")
     settings = preset_settings(document.pop("preset"), corpus_tokens) if "preset" in document else {}
     try:
         by_size = {int(tokens): dict(table) for tokens, table in document.pop("from_tokens", {}).items()}

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from limits_lm import UserError
-from limits_lm.config import Config, build_config, with_overrides
+from limits_lm.config import Config, build_config, toml_settings, with_overrides
 from limits_lm.training.runs import chosen_settings
 from tests.helpers import ROOT
 
@@ -36,3 +36,9 @@ def test_a_file_builds_on_a_preset_and_on_the_corpus_size(tmp_path, encoding):
 def test_every_setting_is_documented():
     documented = set(re.findall(r"`(\w+\.\w+)`", (ROOT / "docs/settings.md").read_text("utf-8")))
     assert documented >= Config().flat().keys()
+
+
+def test_pasted_and_empty_files():
+    assert toml_settings("core.cells\xa0=\xa08", "file", 0) == {"core.cells": 8}
+    with pytest.raises(UserError, match="file has no settings"):
+        toml_settings("# nothing", "file", 0)

@@ -177,4 +177,6 @@ class Engine:
         def call(rows: np.ndarray) -> Array:
             return self._programs.next_logprobs(self.weights, hidden[rows], self._output)
 
-        return _in_chunks(call, np.arange(len(hidden)), (1, self._network.head.normaliser_rows[0]))
+        # Each call reads the whole table, so a few rows go in one call that is mostly padding.
+        size = self._network.head.normaliser_rows[0] if len(hidden) > 1 else 1
+        return _in_chunks(call, np.arange(len(hidden)), (size,))

@@ -74,9 +74,10 @@ def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[Lines]:
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     number, unfinished, length = 1, list[str](), 0
 
-    def undecodable(text_before: str, used: str) -> UserError:
+    def undecodable(text_before: str, used: str, why: str = "") -> UserError:
         line = number + newlines.decode(text_before, True).count("\n")
-        return UserError(f"{name}, line {line}: not {used} text; name its encoding with --encoding, such as cp1252")
+        hint = f"name its encoding with --encoding, such as {'utf-16-le' if why else 'cp1252'}"
+        return UserError(f"{name}, line {line}: not {used} text{why}; {hint}")
 
     for chunk in _chunks(path, name):
         try:
@@ -85,7 +86,7 @@ def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[Lines]:
             used = decoder.encoding.name if decoder.encoding else encoding
             raise undecodable(error.object[: error.start].decode(used, "replace"), used) from None
         if "\0" in text:
-            raise undecodable(text[: text.index("\0")], encoding)
+            raise undecodable(text[: text.index("\0")], encoding, " (it has a NUL character)")
         # Files joined with `cat` keep their marks in the middle.
         *texts, rest = newlines.decode(text, not chunk).replace("\ufeff", "").split("\n")
         length += len(texts[0] if texts else rest)

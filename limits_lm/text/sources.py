@@ -69,8 +69,12 @@ def json_record(text: str, where: str, *string_fields: str) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise UserError(f"{where}: not a JSON object")
     for field in string_fields:
-        if not isinstance(record.get(field), str):
+        if field not in record:
             raise UserError(f"{where}: no text field {field!r} among {list(record)}")
+        if record[field] is None:
+            record[field] = ""
+        if not isinstance(record[field], str):
+            raise UserError(f"{where}: {field!r} is not text")
         if re.search("[\ud800-\udfff]", record[field]):
             raise UserError(f"{where}: {field!r} holds half of a surrogate pair")
     return record

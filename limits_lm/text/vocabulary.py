@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -112,4 +113,6 @@ def read_word_list(path: PathLike, encoding: str = "utf-8") -> list[str]:
         words.append(canonical(word))
     if not words:
         raise UserError(f"{path} lists no words")
+    if sum(bool(re.fullmatch(r".*\D[,;]\d+", word)) for word in words) > len(words) / 2:
+        raise UserError(f"{path} looks like CSV, as in {words[-1][:60]!r}; put a tab or a space before each count")
     return list(dict.fromkeys(words))

@@ -138,3 +138,9 @@ def test_wikitext_script(tmp_path):
             archive.writestr(f"wikitext-2/wiki.{split}.tokens", " \n = Title = \n \n an <unk> @-@ word \n")
     script("data_prep/wikitext.py", "--archive", tmp_path / "wiki.zip", "--out", tmp_path / "out")
     assert stored(tmp_path / "out", "test") == ["= Title =", "an <UNK> @-@ word"]
+
+
+def test_a_vocabulary_saved_as_csv_is_refused(texts, tmp_path):
+    (tmp_path / "words.csv").write_text("the,30\ndog,4\n")
+    with pytest.raises(UserError, match="looks like CSV"):
+        limits_lm.prepare(texts / "train.txt", tmp_path / "data", vocab=tmp_path / "words.csv")

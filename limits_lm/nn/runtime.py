@@ -33,6 +33,11 @@ def set_up() -> None:
             _GLIBC.mallopt(option, value)
 
 
+def release_freed_memory() -> None:
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
+
+
 @contextlib.contextmanager
 def making_weights() -> Iterator[None]:
     """Large arrays made here go back to the kernel when freed, so their drafts leave no holes in the heap."""
@@ -44,6 +49,7 @@ def making_weights() -> Iterator[None]:
         yield
     finally:
         _GLIBC.mallopt(_M_MMAP_MAX, 0)
+    release_freed_memory()
     _leave_room_for_small_allocations()
 
 

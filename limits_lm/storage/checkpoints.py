@@ -46,7 +46,8 @@ def _handler() -> Any:
     import orbax.checkpoint as ocp
 
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # what Orbax logs it also raises
-    return ocp.PyTreeCheckpointHandler(use_zarr3=True, use_compression=False)
+    # OCDBT would merge a table's chunks into one read, and hold them all beside the table.
+    return ocp.PyTreeCheckpointHandler(use_ocdbt=False, use_zarr3=True, use_compression=False)
 
 
 class Checkpoints:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from limits_lm.nn import runtime
 from limits_lm.training.step import AXIS, Step
 
 
@@ -28,8 +29,13 @@ def on_all_devices() -> NamedSharding:
 
 
 def replicate(array: np.ndarray) -> jax.Array:
-    # A buffer that NumPy shares cannot be donated, and the first step would copy all tables at once.
-    return jax.block_until_ready(jax.device_put(array, on_local_devices(), may_alias=False))
+    runtime.release_freed_memory()  # what reading the array left behind
+    placed = jax.device_put(array, on_local_devices())
+    # A CPU shares NumPy's buffer if it is aligned, whatever `may_alias` says. A shared one cannot be donated,
+    # and the first step would copy all tables at once.
+    if placed.addressable_data(0).unsafe_buffer_pointer() == array.ctypes.data:
+        placed = run_replicated(jax.numpy.copy, placed)
+    return jax.block_until_ready(placed)
 
 
 def run_replicated(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -77,6 +77,8 @@ class Trainer:
     def step(self, feeds: list[Feed], tier: int, rate_factor: float) -> jax.Array:
         """Starts a step and returns its total loss, which is not yet computed."""
         feed = feeding.stacked(feeds, self.tiers.capacities(tier), rate_factor)
+        if jax.default_backend() == "cpu":
+            self._carry.block_until_ready()  # each step that waits its turn would hold scratch memory of its own
         self._state, self._carry, total = self._parallel_step(self._state, self._carry, feed)
         return total
 

@@ -89,7 +89,7 @@ def test_a_damaged_checkpoint_loses_only_its_own_steps(corpus, tmp_path, caplog,
     shutil.copytree(tmp_path / "whole", tmp_path / "run")
     newest = tmp_path / "run/checkpoints/8"
     largest = max(
-        filter(lambda path: path.is_file(), (newest / "arrays").rglob("d/*")), key=lambda path: path.stat().st_size
+        filter(lambda path: path.is_file(), (newest / "arrays").rglob("c/**/*")), key=lambda path: path.stat().st_size
     )
     flip_a_byte(largest) if damage == "flipped" else (
         largest if damage == "cut" else newest / "progress.json"

@@ -100,6 +100,7 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
             )
             print(rows[-1], file=sys.stderr)
     if arguments.small:
+        print("A trial: the baseline keeps its full-size char-CNN, so these ratios mean nothing.")
         print(harness.markdown(agreement), harness.markdown(rows), sep="\n")
     else:
         harness.record(arguments.results, "accelerator-precision", agreement, device=ours["device"])

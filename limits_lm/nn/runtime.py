@@ -24,6 +24,8 @@ def set_up() -> None:
     if not jax.config.jax_compilation_cache_dir:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("limits-lm") / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # In the background, a step starts before the last one has freed its scratch memory, and so needs its own.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     if "xla_cpu_prefer_vector_width" not in (flags := os.environ.get("XLA_FLAGS", "")):
         os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512".strip()  # where the CPU has them
     if _GLIBC:

@@ -76,7 +76,7 @@ def _scan_over(step: Callable[..., Any], state: State, gates: Array, others: Any
         state, row, outputs = step(state, lax.dynamic_index_in_dim(gates, time, keepdims=False), others)
         return (state, lax.dynamic_update_index_in_dim(gates, row, time, 0)), outputs
 
-    (state, gates), outputs = lax.scan(body, (state, gates), (np.arange(len(gates)), others), reverse=reverse)
+    (state, gates), outputs = lax.scan(body, (state, gates), (jnp.arange(len(gates)), others), reverse=reverse)
     return state, gates, outputs
 
 

@@ -21,7 +21,7 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 @functools.cache
 def set_up() -> None:
     """Call before JAX starts its threads, where possible."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("limits-lm") / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # In the background, a step starts before the last one has freed its scratch memory, and so needs its own.

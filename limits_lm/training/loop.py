@@ -107,6 +107,8 @@ def _deferred_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
     if received:
         signal.raise_signal(received[0])
+        if usual.get(signal.Signals(received[0])) == signal.SIG_IGN:  # as in a script's background job
+            raise KeyboardInterrupt  # a stopped run must not pass for a finished one
 
 
 @dataclass(frozen=True)

@@ -123,7 +123,7 @@ def test_when_a_host_dies_the_other_says_so_and_the_same_commands_resume(corpus,
 
 def test_kills_and_signals_change_nothing(corpus, tmp_path, start):
     def flags(name):
-        return arguments(corpus, tmp_path / name, 600, "--save-every", 40, "--eval-every", 150)
+        return arguments(corpus, tmp_path / name, 1200, "--save-every", 40, "--eval-every", 300)
 
     cli(*flags("unbroken"))
     run, rng = tmp_path / "broken", random.Random(0)
@@ -154,7 +154,7 @@ def test_a_second_trainer_is_refused(corpus, tmp_path, start):
 def test_a_failed_write_loses_only_the_steps_since_the_last_checkpoint(corpus, tmp_path):
     cli(*arguments(corpus, tmp_path / "run", 10))
     # A limit on file size fails writes as a full disk does, and needs no privileges.
-    limited = ["bash", "-c", 'ulimit -f 16; exec "$@"', "-", *command(*arguments(corpus, tmp_path / "run", 20))]
+    limited = ["bash", "-c", 'ulimit -f 4; exec "$@"', "-", *command(*arguments(corpus, tmp_path / "run", 20))]
     result = subprocess.run(
         limited, capture_output=True, text=True, env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"}
     )

@@ -1,5 +1,7 @@
 """The n-gram scorer. It never looks across sentences, and its scores need no normalising."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,8 @@ import numpy as np
 from limits_lm.inference.scorer import Scorer
 from limits_lm.ngram.table import Table
 from limits_lm.text.vocabulary import Encoded, Vocabulary, as_targets
+
+_TOKENS_A_THREAD = 20_000
 
 
 class NgramScorer(Scorer):
@@ -19,7 +23,15 @@ class NgramScorer(Scorer):
     def token_logprobs(
         self, text: Encoded, normalize: np.ndarray, carried: dict[Scorer, Any] | None = None
     ) -> np.ndarray:
-        return self.table.token_logprobs(as_targets(text.inputs, len(self.vocabulary)), text.targets)
+        inputs, targets = as_targets(text.inputs, len(self.vocabulary)), text.targets
+        threads = min(os.cpu_count() or 1, len(targets) // _TOKENS_A_THREAD, len(text.lengths))
+        if threads <= 1:
+            return self.table.token_logprobs(inputs, targets)
+        # NumPy sorts and searches without the interpreter's lock.
+        cuts = text.starts[np.arange(1, threads) * len(text.lengths) // threads]
+        with ThreadPoolExecutor(threads) as pool:
+            shares = pool.map(self.table.token_logprobs, np.split(inputs, cuts), np.split(targets, cuts))
+        return np.concatenate(list(shares))
 
     def begin(self, prefix: Encoded) -> np.ndarray:
         order = len(self.table.orders)

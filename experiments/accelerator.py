@@ -89,9 +89,7 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
         ours = harness.timed(sys.executable, "-c", _MEASURE, data, run, held_out, json.dumps(options)).json
         ours["train"] = statistics.median(row["words_per_s"] for row in harness.metrics(run)[1:])
         shutil.rmtree(run)
-        config = json.loads(harness.command("info", preset, *harness.setting_flags(overrides), "--json").output)[
-            "config"
-        ]
+        config = harness.command("info", preset, *harness.setting_flags(overrides), "--json").json["config"]
         for job in ("train", "eval"):
             theirs = peer_best(arguments, job, text, preset, config, words)
             row = {"work": f"{job} `{preset}`", "peer, words/s": theirs, "ours": ours[job], "ratio": ours[job] / theirs}

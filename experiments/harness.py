@@ -133,10 +133,10 @@ def wide_corpus(text: Path, out: Path, words: int = BENCHMARK_WORDS) -> Path:
     return out
 
 
-def matrix_rate(dtype: str = "float32") -> float:
+def matrix_rate() -> float:
     """GFLOP/s of a large product in JAX, at its best of ten."""
-    program = f"""import jax, timeit
-a = jax.numpy.ones((4096, 4096), "{dtype}")
+    program = """import jax, timeit
+a = jax.numpy.ones((4096, 4096), "float32")
 product = jax.jit(lambda a, b: jax.numpy.dot(a, b, preferred_element_type="float32"))
 print(2 * 4096**3 / 1e9 / min(timeit.repeat(lambda: product(a, a).block_until_ready(), number=1, repeat=10)))"""
     return float(timed(sys.executable, "-c", program).output)

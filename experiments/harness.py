@@ -149,7 +149,7 @@ def provenance() -> Row:
     return {
         "commit": described.stdout.strip(),
         "date": datetime.date.today().isoformat(),
-        "hardware": f"{os.cpu_count()} cores of {name[1] if name else platform.machine()}",
+        "hardware": f"{len(os.sched_getaffinity(0))} × {name[1] if name else platform.machine()} core",
         "jax": importlib.metadata.version("jax"),
     }
 

@@ -31,8 +31,16 @@ class Scale:
     best_ensemble: list[str] = field(default_factory=list)
 
 
+def _spelled(settings: dict[str, Any] | None = None, **rest: Any) -> Job:
+    return Job("small", {"train.precision": "fastest"} | (settings or {}), **rest)
+
+
 def _word(settings: dict[str, Any] | None = None, **rest: Any) -> Job:
-    return Job("small", {"encoder.kind": "word", "train.clip_scope": "core"} | (settings or {}), **rest)
+    return _spelled({"encoder.kind": "word", "train.clip_scope": "core"} | (settings or {}), **rest)
+
+
+def _new_head(settings: dict[str, Any], **rest: Any) -> Job:
+    return _spelled(settings | FROZEN, epochs=2, init_from="cnn-inputs", **rest)
 
 
 _STRONG = {"core.cells": 512, "core.width": 256, "core.dropout": 0.2, "train.first_epoch_dropout": True}
@@ -53,28 +61,23 @@ MINI = Scale(
         "lstm-512-128-nce": _word({"head.kind": "nce"}),
         "lstm-512-128-hierarchical": _word({"head.kind": "hierarchical"}),
         "lstm-512-128-adaptive": _word({"head.kind": "adaptive"}),
-        "lstm-1024-256-no-dropout": _word({"core.cells": 1024, "core.width": 256, "core.dropout": 0}, paper=37.9),
-        "lstm-1024-256": _word({"core.cells": 1024, "core.width": 256}, paper=32.2),
-        "cnn-inputs": Job("small", paper=30.0),
-        "cnn-softmax": Job("small", {"head.kind": "cnn"} | FROZEN, init_from="cnn-inputs", paper=39.8),
-        "cnn-softmax-corrected": Job("small", {"head.kind": "cnn-corrected", "head.correction_width": 16}, paper=35.8),
-        "char-lstm": Job(
-            "small",
-            {"head.kind": "char-lstm", "head.speller_cells": 256} | FROZEN,
-            init_from="cnn-inputs",
-            paper=47.9,
-            sample=0.003,
-        ),
-        "fast-512-256": Job("fast", _STRONG, epochs=2, table="best"),
+        "lstm-512-128-no-dropout": _word({"core.dropout": 0}),
+        "cnn-inputs": _spelled(paper=30.0),
+        "cnn-softmax": _new_head({"head.kind": "cnn"}, paper=39.8),
+        "cnn-softmax-corrected": _new_head({"head.kind": "cnn-corrected", "head.correction_width": 16}, paper=35.8),
+        "char-lstm": _new_head({"head.kind": "char-lstm", "head.speller_cells": 256}, paper=47.9, sample=0.003),
+        "fast-512-256": Job("fast", _STRONG, table="best"),
+        "fast-512-256-no-dropout": Job("fast", _STRONG | {"core.dropout": 0}, table="best"),
     },
-    lstms=["lstm-512-128", "lstm-512-128-seed-1", "lstm-512-128-seed-2", "lstm-1024-256", "cnn-inputs"],
+    lstms=["lstm-512-128", "lstm-512-128-seed-1", "lstm-512-128-seed-2", "lstm-512-128-no-dropout", "cnn-inputs"],
     spelled="cnn-inputs",
     objectives=("lstm-512-128", "lstm-512-128-nce"),
     findings={
         "An LSTM beats the 5-gram": ("lstm-512-128", FIVE_GRAM),
         "An LSTM beats a plain RNN": ("lstm-512-128", "rnn"),
         "More cells help": ("lstm-512-128", "lstm-128-128"),
-        "Dropout helps a large model": ("lstm-1024-256", "lstm-1024-256-no-dropout"),
+        "Dropout helps": ("lstm-512-128", "lstm-512-128-no-dropout"),
+        "Dropout helps a model that overfits": ("fast-512-256", "fast-512-256-no-dropout"),
         "Char-CNN inputs are as good as a table": ("cnn-inputs", "lstm-512-128"),
         "CNN softmax costs perplexity": ("cnn-inputs", "cnn-softmax"),
         "The correction wins some back": ("cnn-softmax-corrected", "cnn-softmax"),

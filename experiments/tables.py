@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import math
 import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -18,11 +19,6 @@ from table_layout import lay_out
 import limits_lm
 
 UNSEEN_WORDS = ["INCERDIBLE", "WWW.A.COM", "7546", "TOWNHAL1", "Komarski", "looooook"]
-BENCHMARK_TOKENS = 798_949_912
-
-
-def training_tokens(data: Path) -> int:
-    return int(json.loads((data / "limits-lm.json").read_text())["splits"]["train"]["tokens"])
 
 
 @dataclass
@@ -40,10 +36,8 @@ class Driver:
             if not out.exists():
                 limits_lm.train_ngram(self.data, out, **job.settings)
             return out
-        config = limits_lm.info(job.preset, data=self.data, overrides=job.settings)["config"]
-        an_epoch = -(
-            -training_tokens(self.data) // (config["train.batch"] * config["train.unroll"] * jax.device_count())
-        )
+        sizes = limits_lm.info(job.preset, data=self.data, overrides=job.settings)
+        tokens_a_step = sizes["config"]["train.batch"] * sizes["config"]["train.unroll"] * jax.device_count()
         limits_lm.train(
             self.data,
             out,
@@ -53,7 +47,7 @@ class Driver:
             epochs=None if self.steps else job.epochs,
             seed=job.seed,
             init_from=job.init_from and self.model(job.init_from),
-            eval_every=an_epoch,
+            eval_every=math.ceil(sizes["tokens_an_epoch"] / tokens_a_step),
         )
         return out
 
@@ -104,7 +98,6 @@ def tasks(scale: Scale, driver: Driver) -> dict[str, Callable[[], Row]]:
 
 
 def dry_run(scale: Scale, data: Path | None) -> list[Row]:
-    tokens = training_tokens(data) if data else BENCHMARK_TOKENS
     rows: list[Row] = []
     for name, job in scale.jobs.items():
         rows.append({"job": name})
@@ -112,7 +105,7 @@ def dry_run(scale: Scale, data: Path | None) -> list[Row]:
             needs = limits_lm.info(job.preset, data=data, overrides=job.settings)
             rows[-1] |= {"epochs": job.epochs, "parameters": needs["parameters"]}
             rows[-1] |= {"GB a device": needs["memory_per_device_gb"]}
-            rows[-1] |= {"PFLOP": needs["training_mflop_per_token"] * tokens * job.epochs / 1e9}
+            rows[-1] |= {"PFLOP": needs["training_mflop_per_token"] * needs["tokens_an_epoch"] * job.epochs / 1e9}
     return rows
 
 

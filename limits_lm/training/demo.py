@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from limits_lm.inference.loading import load
 from limits_lm.inference.perplexity import evaluate, perplexity
 from limits_lm.storage.manifest import MANIFEST
-from limits_lm.storage.outputs import PathLike, replace_text
+from limits_lm.storage.outputs import PathLike
 from limits_lm.text.corpus import Corpus
 from limits_lm.text.preparing import prepare
 from limits_lm.training.loop import train
@@ -34,12 +35,12 @@ def prepare_demo_corpus(out: PathLike) -> dict[str, Any]:
     for index, sentence in enumerate(dict.fromkeys(piece for piece in pieces if " " in piece)):
         splits[{0: "valid", 1: "test"}.get(index % _HELD_OUT_EVERY, "train")].append(sentence)
     with tempfile.TemporaryDirectory() as scratch:
-        files = {name: Path(scratch, name) for name in splits}
+        files = {name: Path(scratch, f"{name}.txt") for name in splits}
         for name, sentences in splits.items():
-            files[name].write_text("\n".join(sentences), "utf-8")
+            files[name].write_text("\n".join(sentences) + "\n", "utf-8")
         summary = prepare(files["train"], out, valid=files["valid"], test=files["test"], raw=True)
-    for name in ("valid", "test"):
-        replace_text(Path(out, f"{name}.txt"), "\n".join(splits[name]) + "\n")
+        for name in ("valid", "test"):
+            shutil.move(files[name], out)
     return summary
 
 

@@ -30,15 +30,18 @@ def info(model: PathLike, *, data: PathLike | None = None, overrides: Overrides 
         counts = Corpus(data).vocabulary.counts
         tokens = int(counts.sum())
     config = build_config(with_overrides(preset_settings(str(model), tokens), overrides))
-    return {"kind": "preset", "vocab_size": len(counts), **_needs(config, counts), "config": config.flat()}
+    sizes = {"vocab_size": len(counts), "tokens_an_epoch": tokens}
+    return {"kind": "preset", **sizes, **_needs(config, counts), "config": config.flat()}
 
 
 def _needs(config: Config, counts: np.ndarray) -> dict[str, Any]:
     import jax
 
+    from limits_lm.nn import runtime
     from limits_lm.nn.model import Blueprint
     from limits_lm.training.step import Step
 
+    runtime.set_up()
     blueprint = Blueprint(config, counts)
     step, weights = Step(blueprint, config.train.batch), blueprint.abstract_weights()
     state = sum(
@@ -64,7 +67,10 @@ def _spelled_words(config: Config, outputs: int) -> tuple[int, int]:
 
 
 def _outputs(config: Config, words: int) -> int:
-    return words if config.head.kind == "full" or 2 * config.head.samples > words else config.head.samples
+    """The words scored for each token. The samples stand in for the few outputs of a tree, clusters or a speller."""
+    from limits_lm.nn.heads.softmax import too_many_samples
+
+    return words if config.head.kind == "full" or too_many_samples(config, words) else min(config.head.samples, words)
 
 
 def _multiplications(blueprint: "Blueprint", trained: list[str]) -> float:

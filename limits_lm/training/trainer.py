@@ -9,6 +9,7 @@ import numpy as np
 from limits_lm.inference.engine import Programs
 from limits_lm.inference.neural import NeuralScorer
 from limits_lm.inference.perplexity import encoded_blocks, perplexity
+from limits_lm.inference.scorer import Scorer
 from limits_lm.nn import runtime
 from limits_lm.nn.feeds import Feed, Tiers
 from limits_lm.nn.heads.softmax import too_many_samples
@@ -83,12 +84,15 @@ class Trainer:
         return total
 
     def validate(self) -> float:
-        """Exact perplexity, each host scoring its share. A char-LSTM head's is the raw one, which is far cheaper."""
+        """Exact perplexity. A char-LSTM head's is the raw one, which is far cheaper."""
         scorer = NeuralScorer(self._programs, self.corpus.vocabulary, devices.copies(self._state.weights))
+        # Running text is one stream, which every host scores whole. Otherwise each scores its share of the sentences.
+        carried: dict[Scorer, Any] | None = None if self.run.config.train.shuffle else {}
+        shares = jax.process_count() if carried is None else 1
         total = 0.0
-        for text in encoded_blocks(scorer, self.corpus.sentences("valid", jax.process_index(), jax.process_count())):
-            total += scorer.token_logprobs(text, np.full(len(text.ids), not scorer.scores_spellings)).sum()
-        if not np.isfinite(total := hosts.collect(np.array(total)).sum(dtype=np.float64)):
+        for text in encoded_blocks(scorer, self.corpus.sentences("valid", jax.process_index() % shares, shares)):
+            total += scorer.token_logprobs(text, np.full(len(text.ids), not scorer.scores_spellings), carried).sum()
+        if not np.isfinite(total := hosts.collect(np.array(total))[:shares].sum(dtype=np.float64)):
             raise FloatingPointError("the validation loss")
         return perplexity(float(total), len(self.corpus.splits["valid"].ids))
 

@@ -72,6 +72,15 @@ def test_the_best_checkpoint_is_kept_and_is_the_model(tmp_path, texts):
     )
 
 
+def test_running_text_is_validated_with_the_state_carried(corpus, texts, tmp_path):
+    validated = train(corpus, tmp_path / "run", {"train.shuffle": False}, steps=100)["valid_perplexity"]
+    alone, carried = (
+        limits_lm.load(tmp_path / "run").evaluate_file(texts / "valid.txt", carry_state=carry)["perplexity"]
+        for carry in (False, True)
+    )
+    assert validated == pytest.approx(carried, rel=1e-5) != alone
+
+
 def test_another_model_seed_or_corpus_is_refused(corpus, run, tmp_path):
     with pytest.raises(UserError, match=r"core\.cells is 24, not 25"):
         limits_lm.train(corpus, run, overrides={"core.cells": 25})

@@ -22,17 +22,12 @@ TARGETS = {"lstm-2048-512": 800_000, "big-lstm-cnn": 150_000}  # training words/
 SMALL = {"core.cells": 128, "core.width": 32, "head.samples": 256, "char_cnn.filters": [[2, 16], [5, 48]]}
 TOLERANCE = 0.02  # of perplexity, between the two precisions
 
-_MEASURE = """
-import json, sys, time, jax, limits_lm
-data, run, text, options = sys.argv[1], sys.argv[2], open(sys.argv[3]).readlines(), json.loads(sys.argv[4])
-def peak():
-    return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0) / 1e9 or None
-limits_lm.train(data, run, **options)
-figures = {"device": jax.devices()[0].device_kind, "train_gb": peak()}
-model = limits_lm.load(run, precision="auto")
-model.evaluate(text)
-started = time.perf_counter()
-print(json.dumps(figures | {"eval": model.evaluate(text)["tokens"] / (time.perf_counter() - started)}))
+_TRAIN = f"""
+import json, sys
+sys.path.insert(0, {str(harness.HERE)!r})
+import harness, limits_lm
+limits_lm.train(sys.argv[1], sys.argv[2], **json.loads(sys.argv[3]))
+print(json.dumps(harness.device_facts()))
 """
 
 
@@ -86,15 +81,22 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
     rows: list[Row] = []
     for preset in PEER_MODELS:
         options = {"preset": preset, "overrides": overrides, "steps": 40 if arguments.small else 200, "log_every": 20}
-        ours = harness.timed(sys.executable, "-c", _MEASURE, data, run, held_out, json.dumps(options)).json
-        ours["train"] = statistics.median(row["words_per_s"] for row in harness.metrics(run)[1:])
+        trained = harness.timed(sys.executable, "-c", _TRAIN, data, run, json.dumps(options)).json
+        trained["words_per_s"] = statistics.median(row["words_per_s"] for row in harness.metrics(run)[1:])
+        measured = {"train": trained, "eval": harness.scoring_rate(run, held_out, "auto")}
         shutil.rmtree(run)
         config = harness.command("info", preset, *harness.setting_flags(overrides), "--json").json["config"]
-        for job in ("train", "eval"):
+        for job, ours in measured.items():
             theirs = peer_best(arguments, job, text, preset, config, words)
-            row = {"work": f"{job} `{preset}`", "peer, words/s": theirs, "ours": ours[job], "ratio": ours[job] / theirs}
             rows.append(
-                row | ({"target": TARGETS.get(preset), "device peak, GB": ours["train_gb"]} if job == "train" else {})
+                {
+                    "work": f"{job} `{preset}`",
+                    "peer, words/s": theirs,
+                    "ours": ours["words_per_s"],
+                    "ratio": ours["words_per_s"] / theirs,
+                    "target": TARGETS.get(preset) if job == "train" else None,
+                    "device peak, GB": ours["peak_gb"],
+                }
             )
             print(rows[-1], file=sys.stderr)
     if arguments.small:

@@ -37,7 +37,7 @@ def train(python: str, data: Path, run: Path, work: Work) -> float:
 
 
 def evaluate(python: str, run: Path, text: Path) -> float:
-    return TOKENS_A_BATCH / float(harness.timed(python, harness.HERE / "scoring_rate.py", run, text).output)
+    return TOKENS_A_BATCH / float(harness.scoring_rate(run, text, python=python)["words_per_s"])
 
 
 def main(arguments: argparse.Namespace, folder: Path) -> None:

@@ -142,6 +142,19 @@ print(2 * 4096**3 / 1e9 / min(timeit.repeat(lambda: product(a, a).block_until_re
     return float(timed(sys.executable, "-c", program).output)
 
 
+def device_facts() -> Row:
+    """Of this process. A CPU reports no memory."""
+    import jax
+
+    device = jax.local_devices()[0]
+    peak = (device.memory_stats() or {}).get("peak_bytes_in_use")
+    return {"device": device.device_kind, "peak_gb": peak and peak / 1e9}
+
+
+def scoring_rate(model: Path, text: Path, precision: str = "float32", python: str = sys.executable) -> Row:
+    return dict(timed(python, HERE / "scoring_rate.py", model, text, precision).json)
+
+
 def provenance() -> Row:
     cpu = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", cpu.read_text() if cpu.exists() else "")

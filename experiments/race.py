@@ -1,4 +1,4 @@
-"""Time to a good model on mini-1B: the baseline with the paper's recipe, our `small`, and our `fast`.
+"""Time to a good model on mini-1B: the baseline with the paper's recipe, and our `fast`.
 
 Our times are of the whole command, with nothing compiled beforehand. Like the baseline's, they hold no evaluation.
 """
@@ -69,8 +69,6 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
         }
         rows = [row | {"times sooner": last["train_s"] / row["seconds"]} for row in rows]
         harness.record(arguments.results, "race", [*rows, baseline])
-    if "small" in arguments.parts:
-        harness.record(arguments.results, "small", [trained("`small`", data, mini, folder / "small", "--preset=small")])
     if "ptb" in arguments.parts and arguments.ptb:
         rows = [trained("`fast`", arguments.ptb, arguments.ptb, folder / "ptb")]
         harness.record(arguments.results, "penn-treebank", rows)
@@ -79,7 +77,7 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
 if __name__ == "__main__":
     parser = harness.options(__doc__, peer=True)
     parser.add_argument("--ptb", type=Path, help="Penn Treebank, from data_prep/penn_treebank.py")
-    parts = ["step", "race", "small", "ptb"]
+    parts = ["step", "race", "ptb"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     with harness.scratch() as scratch:
         main(parser.parse_args(), scratch)

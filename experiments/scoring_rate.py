@@ -1,16 +1,20 @@
-"""Prints the words a second of exact evaluation, once the model is loaded and compiled: MODEL TEXT [PRECISION]."""
+"""Prints the words a second of exact evaluation, once the model is loaded and compiled: MODEL TEXT PRECISION."""
 
+import json
 import sys
 import time
 from pathlib import Path
+from typing import cast
 
-from harness import lines_of
+import harness
 
 import limits_lm
+from limits_lm.config import Precision
 
 if __name__ == "__main__":
-    model = limits_lm.load(sys.argv[1], precision="bfloat16" if sys.argv[3:] == ["bfloat16"] else "float32")
-    lines = lines_of(Path(sys.argv[2]))
+    model = limits_lm.load(sys.argv[1], precision=cast(Precision, sys.argv[3]))
+    lines = harness.lines_of(Path(sys.argv[2]))
     model.evaluate(lines)
     started = time.perf_counter()
-    print(model.evaluate(lines)["tokens"] / (time.perf_counter() - started))
+    rate = model.evaluate(lines)["tokens"] / (time.perf_counter() - started)
+    print(json.dumps({"words_per_s": rate} | harness.device_facts()))

@@ -1,9 +1,12 @@
 """The models behind the paper's tables, at the paper's scale and on mini-1B."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-FIVE_GRAM = "kneser-ney-5"
+FIVE_GRAM, BEST_ENSEMBLE = "kneser-ney-5", "ensemble-best"
+RAW_CHAR_LSTM = 49.0  # the paper's perplexity before renormalising
+TARGETS = {BEST_ENSEMBLE: 105.0, "penn-treebank": 92.3}
 FROZEN = {"encoder.rate_scale": 0, "core.rate_scale": 0}
 
 
@@ -28,7 +31,19 @@ class Scale:
     spelled: str  # the model of Table 4 and of the samples
     objectives: tuple[str, str]  # Table 3
     findings: dict[str, tuple[str, str]]  # the paper has the first model ahead of the second
-    best_ensemble: list[str] = field(default_factory=list)
+    seeds: tuple[str, ...] = ()  # one model, several times
+    best_ensemble: tuple[str, ...] = ()
+
+
+def ensembles(scale: Scale) -> dict[str, tuple[Sequence[str], bool]]:
+    """Each one's members, and whether its weights are fitted."""
+    groups = {"lstms": scale.lstms, "lstms-and-5-gram": [*scale.lstms, FIVE_GRAM]}
+    recipes: dict[str, tuple[Sequence[str], bool]] = {
+        f"ensemble-{group}-{weights}": (members, weights == "fitted")
+        for group, members in groups.items()
+        for weights in ("equal", "fitted")
+    }
+    return recipes | ({BEST_ENSEMBLE: (scale.best_ensemble, True)} if scale.best_ensemble else {})
 
 
 def _spelled(settings: dict[str, Any] | None = None, **rest: Any) -> Job:
@@ -43,7 +58,18 @@ def _new_head(settings: dict[str, Any], **rest: Any) -> Job:
     return _spelled(settings | FROZEN, epochs=2, init_from="cnn-inputs", **rest)
 
 
+def _tuned(settings: dict[str, Any]) -> Job:
+    """The sizes of `small` with the optimiser of `fast`, to tell a model's faults from a recipe's."""
+    return Job("fast", {"core.cells": 512, "core.width": 128} | settings, epochs=1, table="checks")
+
+
+_SMALL_CNN = {
+    "encoder.kind": "char-cnn",
+    "char_cnn.filters": [[1, 16], [2, 32], [3, 48], [4, 64], [5, 96], [6, 128]],
+    "char_cnn.highways": 1,
+}
 _STRONG = {"core.cells": 512, "core.width": 256, "core.dropout": 0.2, "train.first_epoch_dropout": True}
+_SEEDS = "lstm-512-128", "lstm-512-128-seed-1", "lstm-512-128-seed-2"
 MINI = Scale(
     jobs={
         FIVE_GRAM: Job(None, paper=67.6),
@@ -66,10 +92,13 @@ MINI = Scale(
         "cnn-softmax": _new_head({"head.kind": "cnn"}, paper=39.8),
         "cnn-softmax-corrected": _new_head({"head.kind": "cnn-corrected", "head.correction_width": 16}, paper=35.8),
         "char-lstm": _new_head({"head.kind": "char-lstm", "head.speller_cells": 256}, paper=47.9, sample=0.003),
+        "lstm-512-128-unscaled": _word({"train.input_gradient_scale": 1}, table="checks"),
+        "fast-word-inputs": _tuned({"encoder.kind": "word"}),
+        "fast-cnn-inputs": _tuned(_SMALL_CNN),
         "fast-512-256": Job("fast", _STRONG, table="best"),
         "fast-512-256-no-dropout": Job("fast", _STRONG | {"core.dropout": 0}, table="best"),
     },
-    lstms=["lstm-512-128", "lstm-512-128-seed-1", "lstm-512-128-seed-2", "lstm-512-128-no-dropout", "cnn-inputs"],
+    lstms=[*_SEEDS, "lstm-512-128-no-dropout", "cnn-inputs"],
     spelled="cnn-inputs",
     objectives=("lstm-512-128", "lstm-512-128-nce"),
     findings={
@@ -84,7 +113,8 @@ MINI = Scale(
         "Spelling the next word costs more": ("cnn-softmax", "char-lstm"),
         "Importance sampling beats NCE": ("lstm-512-128", "lstm-512-128-nce"),
     },
-    best_ensemble=["fast-512-256", FIVE_GRAM],
+    seeds=_SEEDS,
+    best_ensemble=("fast-512-256", "fast-512-256-no-dropout", FIVE_GRAM),
 )
 
 _PUBLISHED = {
@@ -134,8 +164,7 @@ PENN_TREEBANK = Job(
         "train.batch": 64,
         "train.unroll": 32,
     },
-    epochs=10,
-    paper=92.3,
+    epochs=8,
     table="penn-treebank",
 )
 SCALES = {"mini": MINI, "paper": PAPER}

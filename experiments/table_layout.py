@@ -1,46 +1,84 @@
 """Turns the recorded jobs into the paper's tables and its Figure 2. A job that has not run yet has no row."""
 
 import json
+import statistics
 from pathlib import Path
 
 from harness import Row
-from table_jobs import Scale
+from table_jobs import BEST_ENSEMBLE, RAW_CHAR_LSTM, TARGETS, Scale, ensembles
 
 import limits_lm
 
+_PUBLISHED = "the paper's counterpart"
+_HOLDS = {True: "holds", False: "does not hold"}
 
-def _figures(result: Row) -> Row:
-    return {"test perplexity": result["perplexity"], "95% interval": "{:.1f} to {:.1f}".format(*result["interval"])}
+
+def _figures(perplexity: float, interval: list[float]) -> Row:
+    return {"test perplexity": perplexity, "95% interval": "{:,.1f} to {:,.1f}".format(*interval)}
 
 
-def _singles(done: dict[str, Row], table: str) -> list[Row]:
+def _row(name: str, result: Row) -> Row:
+    costs = {"parameters": result["parameters"], "training, s": round(result["training_seconds"])}
+    return {"model": name, **_figures(result["perplexity"], result["interval"]), **costs}
+
+
+def _in_table(done: dict[str, Row], table: str) -> dict[str, Row]:
+    return {name: result for name, result in done.items() if result.get("job", {}).get("table") == table}
+
+
+def _singles(done: dict[str, Row]) -> list[Row]:
     rows = []
-    for name, result in done.items():
-        if result.get("job", {}).get("table") == table:
-            costs = {"parameters": result["parameters"], "training, s": round(result["training_seconds"])}
-            rows.append({"model": name, **_figures(result), **costs, "the paper's counterpart": result["job"]["paper"]})
-            if "raw_perplexity" in result:
-                rows.append({"model": f"{name}, raw", "test perplexity": result["raw_perplexity"]})
+    for name, result in _in_table(done, "1").items():
+        rows.append(_row(name, result) | {_PUBLISHED: result["job"]["paper"]})
+        if "raw_perplexity" in result:
+            raw = _figures(result["raw_perplexity"], result["raw_interval"])
+            rows.append({"model": f"{name}, raw", **raw, _PUBLISHED: RAW_CHAR_LSTM})
     return rows
+
+
+def _best_single(scale: Scale, done: dict[str, Row]) -> str:
+    """Chosen on validation text."""
+    trained = (name for name in scale.lstms if name in done)
+    return min(trained, key=lambda name: min(done[name]["valid_by_epoch"]), default="")
 
 
 def _ensembles(scale: Scale, done: dict[str, Row]) -> list[Row]:
-    best = min(
-        (name for name in scale.lstms if name in done), key=lambda name: min(done[name]["valid_by_epoch"]), default=""
-    )
-    return [{"model": name, **_figures(result)} for name, result in done.items() if name == best or "members" in result]
+    names = _best_single(scale, done), *ensembles(scale)
+    return [_row(name, done[name]) for name in names if name in done and name != BEST_ENSEMBLE]
+
+
+def _targets(done: dict[str, Row]) -> list[Row]:
+    names = *_in_table(done, "best"), BEST_ENSEMBLE, *_in_table(done, "penn-treebank")
+    return [_row(name, done[name]) | {"target": TARGETS.get(name)} for name in names if name in done]
 
 
 def _findings(scale: Scale, done: dict[str, Row]) -> list[Row]:
-    rows = []
-    for claim, names in scale.findings.items():
+    """A difference no larger than that between seeds of one model is a tie."""
+    seeds = [done[name]["perplexity"] for name in scale.seeds if name in done]
+    noise = max(seeds, default=1) / min(seeds, default=1)
+    pairs = scale.findings | {
+        "An ensemble beats its best member": ("ensemble-lstms-fitted", _best_single(scale, done)),
+        "Fitted weights beat equal ones": ("ensemble-lstms-and-5-gram-fitted", "ensemble-lstms-and-5-gram-equal"),
+        "The 5-gram improves an ensemble": ("ensemble-lstms-and-5-gram-fitted", "ensemble-lstms-fitted"),
+    }
+    verdicts = {}
+    for claim, names in pairs.items():
         if all(name in done for name in names):
             first, second = (done[name]["perplexity"] for name in names)
-            evidence = f"{names[0]} {first:.1f}, {names[1]} {second:.1f}"
-            rows.append(
-                {"the paper finds": claim, "here": "holds" if first < second else "does not hold", "by": evidence}
-            )
-    return rows
+            verdict = _HOLDS[first < second] if max(first / second, second / first) > noise else "a tie"
+            verdicts[claim] = verdict, f"{names[0]} {first:.1f}, {names[1]} {second:.1f}"
+    if gains := done.get(scale.objectives[0], {}).get("gains"):
+        ahead, fifth = sum(gain > 0 for gain in gains), len(gains) // 5
+        frequent, rare = statistics.mean(gains[:fifth]), statistics.mean(gains[-fifth:])
+        verdicts["The LSTM wins at every word frequency"] = (
+            _HOLDS[ahead == len(gains)],
+            f"{scale.objectives[0]} is ahead in {ahead} of {len(gains)} buckets",
+        )
+        verdicts["It gains most on rare words"] = (
+            _HOLDS[rare > frequent],
+            f"{rare:.2f} nats in the rarest fifth of the tokens, {frequent:.2f} in the most frequent",
+        )
+    return [{"the paper finds": claim, "here": verdict, "by": by} for claim, (verdict, by) in verdicts.items()]
 
 
 def _as_text(words: str) -> str:
@@ -52,7 +90,7 @@ def lay_out(scale: Scale, results: Path) -> None:
     done = {name: found[name] for name in (*scale.jobs, *found) if name in found}
     words = done.get("words", {"neighbours": {}, "samples": []})
     tables = {
-        "table-1": _singles(done, "1"),
+        "table-1": _singles(done),
         "table-2": _ensembles(scale, done),
         "table-3": [
             {"model": name} | {f"epoch {epoch}": value for epoch, value in enumerate(done[name]["valid_by_epoch"], 1)}
@@ -64,7 +102,8 @@ def lay_out(scale: Scale, results: Path) -> None:
         ],
         "samples": [{"sample": _as_text(sentence)} for sentence in words["samples"]],
         "findings": _findings(scale, done),
-        "best": _singles(done, "best") + _singles(done, "penn-treebank"),
+        "checks": [_row(name, result) for name, result in _in_table(done, "checks").items()],
+        "best": _targets(done),
     }
     for name, rows in tables.items():
         if rows:

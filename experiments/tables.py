@@ -4,21 +4,33 @@ import argparse
 import json
 import logging
 import math
-import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
 import harness
 import jax
+import numpy as np
 from harness import Row
-from table_jobs import FIVE_GRAM, PENN_TREEBANK, SCALES, Job, Scale
+from table_jobs import FIVE_GRAM, PENN_TREEBANK, SCALES, Job, Scale, ensembles
 from table_layout import lay_out
 
 import limits_lm
+from limits_lm.inference.perplexity import finite_logprobs
+from limits_lm.release.comparison import bootstrap_interval
 
 UNSEEN_WORDS = ["INCERDIBLE", "WWW.A.COM", "7546", "TOWNHAL1", "Komarski", "looooook"]
+
+
+def estimated(model: limits_lm.Model, test: Path, sample: float) -> Row:
+    """For a char-LSTM head. The interval of its raw perplexity is widened by that of the sampled normaliser."""
+    estimate = model.evaluate_file(test, carry_state=True, sample=sample)
+    text = model.vocabulary.encode([line.split() for line in harness.lines_of(test)])
+    raw = finite_logprobs(model.scorer, text, normalize=False, carried={})
+    raw_interval = bootstrap_interval(np.add.reduceat(raw, text.starts), text.lengths)
+    interval = np.multiply(raw_interval, estimate["perplexity_interval"]) / estimate["raw_perplexity"]
+    return estimate | {"raw_interval": raw_interval, "interval": interval.tolist()}
 
 
 @dataclass
@@ -68,18 +80,19 @@ class Driver:
                 row["valid_perplexity"] for row in harness.metrics(model) if "valid_perplexity" in row
             ]
         if job.sample:
-            estimate = limits_lm.load(model).evaluate_file(test, carry_state=True, sample=job.sample)
-            return result | estimate | {"interval": estimate["perplexity_interval"]}
+            return result | estimated(limits_lm.load(model), test, job.sample)
         baselines = [self.model(FIVE_GRAM)] if job.preset and FIVE_GRAM in self.jobs else []
         comparison = limits_lm.compare([*baselines, model], test, carry_state=True)
         return result | comparison.entries[-1].summary | {"gains": comparison.gains().get(str(model))}
 
-    def mixture(self, members: list[str], fitted: bool) -> Row:
-        out, models = self.runs / "ensemble", [self.model(name) for name in members]
-        shutil.rmtree(out, ignore_errors=True)
-        made = limits_lm.ensemble(models, out, fit=self.data / "valid.txt" if fitted else None, carry_state=True)
-        summary = limits_lm.compare([out], self.data / "test.txt", carry_state=True).entries[0].summary
-        return {"members": members, "fitted": fitted, **made, **summary}
+    def mixture(self, members: Sequence[str], fitted: bool) -> Row:
+        models = [self.model(name) for name in members]
+        with harness.scratch() as scratch:
+            out, fit = scratch / "ensemble", self.data / "valid.txt" if fitted else None
+            made = limits_lm.ensemble(models, out, fit=fit, carry_state=True)
+            summary = limits_lm.compare([out], self.data / "test.txt", carry_state=True).entries[0].summary
+        seconds = sum(limits_lm.info(model)["training"]["seconds"] for model in models)
+        return {"members": members, "fitted": fitted, **made, **summary, "training_seconds": seconds}
 
     def words(self, name: str) -> Row:
         model = limits_lm.load(self.model(name))
@@ -89,11 +102,7 @@ class Driver:
 
 def tasks(scale: Scale, driver: Driver) -> dict[str, Callable[[], Row]]:
     work: dict[str, Callable[[], Row]] = {name: partial(driver.single, name) for name in scale.jobs}
-    for name, members in {"lstms": scale.lstms, "lstms-and-5-gram": [*scale.lstms, FIVE_GRAM]}.items():
-        work[f"ensemble-{name}-equal"] = partial(driver.mixture, members, False)
-        work[f"ensemble-{name}-fitted"] = partial(driver.mixture, members, True)
-    if scale.best_ensemble:
-        work["ensemble-best"] = partial(driver.mixture, scale.best_ensemble, True)
+    work |= {name: partial(driver.mixture, *recipe) for name, recipe in ensembles(scale).items()}
     return work | {"words": partial(driver.words, scale.spelled)}
 
 

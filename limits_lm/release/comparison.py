@@ -33,6 +33,7 @@ class Entry:
 class Comparison:
     sentences: Sentences
     entries: list[Entry]
+    carry_state: bool
 
     @property
     def baseline(self) -> Entry:
@@ -96,4 +97,4 @@ def compare(
         entries.append(Entry(str(name), summary, logprobs, unknown, read_metrics(path), model.vocabulary))
         del model
         gc.collect()
-    return Comparison(sentences, entries)
+    return Comparison(sentences, entries, carry_state)

@@ -25,6 +25,7 @@ _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 table { border-collapse: collapse; width: 100%; margin-bottom: 1.5rem }
 th, td { padding: .3rem .6rem; border-bottom: 1px solid #ddd; text-align: left; vertical-align: top }
+.figures { overflow-x: auto }
 .figures td + td, .figures th + th { text-align: right; font-variant-numeric: tabular-nums; white-space: nowrap }
 .shaded th { font-weight: normal; color: #555; width: 10rem; overflow-wrap: anywhere }
 .shaded span { padding: 0 .15em; border-radius: 3px; overflow-wrap: anywhere }
@@ -74,15 +75,16 @@ def _table(comparison: Comparison) -> str:
     )
     head = "".join(f"<th>{title}</th>" for title in titles)
     rows = "".join(map(row, comparison.entries))
-    table = f'<table class="figures"><tr>{head}</tr>{rows}</table>'
-    return f"<h2>Perplexity</h2>{table}<p>Intervals resample the sentences.{note}</p>"
+    table = f'<div class="figures"><table><tr>{head}</tr>{rows}</table></div>'
+    protocol = "The state is carried between sentences" if comparison.carry_state else "Each sentence is scored alone"
+    return f"<h2>Perplexity</h2>{table}<p>{protocol}. Intervals resample the sentences.{note}</p>"
 
 
 def _curves(comparison: Comparison) -> str:
     figures = ""
     for key, label in (
         ("valid_perplexity", "validation perplexity"),
-        ("loss_nats", "training loss in nats (each model's own objective)"),
+        ("loss_nats", "training objective, nats"),
     ):
         logged = {entry.name: [row for row in entry.metrics if key in row] for entry in comparison.entries}
         lines = {
@@ -117,7 +119,8 @@ def _shaded(comparison: Comparison) -> str:
             shaded = " ".join(map(word, tokens, entry.logprobs[span], entry.unknown[span].tolist()))
             rows.append(f"<tr><th>{escape(entry.name)}</th><td>{shaded}</td></tr>")
         tables.append(f'<table class="shaded">{"".join(rows)}</table>')
-    return f"<h2>Surprisal</h2><p>Darker words were less expected. Underlined ones are unknown.</p>{''.join(tables)}"
+    key = "The text's first sentences. Darker words were less expected, and underlined ones are unknown."
+    return f"<h2>Surprisal</h2><p>{key}</p>{''.join(tables)}"
 
 
 def report(

@@ -92,7 +92,6 @@ MINI = Scale(
         "cnn-softmax": _new_head({"head.kind": "cnn"}, paper=39.8),
         "cnn-softmax-corrected": _new_head({"head.kind": "cnn-corrected", "head.correction_width": 16}, paper=35.8),
         "char-lstm": _new_head({"head.kind": "char-lstm", "head.speller_cells": 256}, paper=47.9, sample=0.003),
-        "lstm-512-128-unscaled": _word({"train.input_gradient_scale": 1}, table="checks"),
         "fast-word-inputs": _tuned({"encoder.kind": "word"}),
         "fast-cnn-inputs": _tuned(_SMALL_CNN),
         "fast-512-256": Job("fast", _STRONG, table="best"),
@@ -150,21 +149,20 @@ PAPER = Scale(
 )
 
 # A char-CNN model within the 5 M parameters of Kim et al.'s small one, which has 92.3 on Penn Treebank.
-PENN_TREEBANK = Job(
-    "fast",
-    {
-        "encoder.kind": "char-cnn",
-        "char_cnn.filters": [[1, 16], [2, 32], [3, 64], [4, 80], [5, 96], [6, 96]],
-        "char_cnn.highways": 1,
-        "core.cells": 512,
-        "core.width": 256,
-        "core.dropout": 0.4,
-        "train.first_epoch_dropout": True,
-        "train.shuffle": False,
-        "train.batch": 64,
-        "train.unroll": 32,
-    },
-    epochs=8,
-    table="penn-treebank",
-)
+_WITHIN_5M = {
+    "encoder.kind": "char-cnn",
+    "char_cnn.filters": [[1, 16], [2, 32], [3, 64], [4, 80], [5, 96], [6, 96]],
+    "char_cnn.highways": 1,
+    "core.cells": 512,
+    "core.width": 256,
+    "core.dropout": 0.4,
+    "train.first_epoch_dropout": True,
+    "train.shuffle": False,
+    "train.batch": 64,
+    "train.unroll": 32,
+}
+PENN_TREEBANK = {
+    "penn-treebank": Job("fast", _WITHIN_5M, epochs=8, table="penn-treebank"),
+    "penn-treebank-word-inputs": Job("fast", _WITHIN_5M | {"encoder.kind": "word"}, epochs=8, table="penn-treebank"),
+}
 SCALES = {"mini": MINI, "paper": PAPER}

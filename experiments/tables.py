@@ -124,8 +124,8 @@ def main(arguments: argparse.Namespace) -> None:
     driver = Driver(scale.jobs, arguments.data, *places)
     work = tasks(scale, driver)
     if arguments.ptb:
-        other = Driver({"penn-treebank": PENN_TREEBANK}, arguments.ptb, *places)
-        work["penn-treebank"] = lambda: other.single("penn-treebank")
+        other = Driver(PENN_TREEBANK, arguments.ptb, *places)
+        work |= {name: partial(other.single, name) for name in PENN_TREEBANK}
     if unknown := set(arguments.only or ()) - work.keys():
         raise SystemExit(f"no job is called {min(unknown)}; choose from {', '.join(work)}")
     for name in arguments.only or work:

@@ -67,17 +67,18 @@ def _findings(scale: Scale, done: dict[str, Row]) -> list[Row]:
             first, second = (done[name]["perplexity"] for name in names)
             verdict = _HOLDS[first < second] if max(first / second, second / first) > noise else "a tie"
             verdicts[claim] = verdict, f"{names[0]} {first:.1f}, {names[1]} {second:.1f}"
-    if gains := done.get(scale.objectives[0], {}).get("gains"):
-        ahead, fifth = sum(gain > 0 for gain in gains), len(gains) // 5
-        frequent, rare = statistics.mean(gains[:fifth]), statistics.mean(gains[-fifth:])
-        verdicts["The LSTM wins at every word frequency"] = (
-            _HOLDS[ahead == len(gains)],
-            f"{scale.objectives[0]} is ahead in {ahead} of {len(gains)} buckets",
-        )
-        verdicts["It gains most on rare words"] = (
-            _HOLDS[rare > frequent],
-            f"{rare:.2f} nats in the rarest fifth of the tokens, {frequent:.2f} in the most frequent",
-        )
+    for name in (scale.objectives[0], *scale.best_ensemble[:1]):
+        if gains := done.get(name, {}).get("gains"):
+            ahead, fifth = sum(gain > 0 for gain in gains), len(gains) // 5
+            frequent, rare = statistics.mean(gains[:fifth]), statistics.mean(gains[-fifth:])
+            verdicts[f"The LSTM wins at every word frequency ({name})"] = (
+                _HOLDS[ahead == len(gains)],
+                f"ahead in {ahead} of {len(gains)} buckets, by {min(gains):.3f} nats at worst",
+            )
+            verdicts[f"It gains most on rare words ({name})"] = (
+                _HOLDS[rare > frequent],
+                f"{rare:.2f} nats in the rarest fifth of the tokens, {frequent:.2f} in the most frequent",
+            )
     return [{"the paper finds": claim, "here": verdict, "by": by} for claim, (verdict, by) in verdicts.items()]
 
 
@@ -108,9 +109,8 @@ def lay_out(scale: Scale, results: Path) -> None:
     for name, rows in tables.items():
         if rows:
             (results / f"{name}.json").write_text(json.dumps({"rows": rows}, indent=1) + "\n")
-    shown = [
-        name for name in (scale.objectives[0], scale.spelled, *scale.best_ensemble) if done.get(name, {}).get("gains")
-    ]
+    drawn = scale.objectives[0], scale.spelled, *scale.best_ensemble[:1]
+    shown = [name for name in drawn if done.get(name, {}).get("gains")]
     if lines := {name: (range(1, len(done[name]["gains"]) + 1), done[name]["gains"]) for name in shown}:
         chart = limits_lm.line_chart(
             lines, "equal buckets of tokens, from frequent words to rare", "gain over the 5-gram, nats"

@@ -105,7 +105,8 @@ MINI = Scale(
         "An LSTM beats a plain RNN": ("lstm-512-128", "rnn"),
         "More cells help": ("lstm-512-128", "lstm-128-128"),
         "Dropout helps": ("lstm-512-128", "lstm-512-128-no-dropout"),
-        "Dropout helps a model that overfits": ("fast-512-256", "fast-512-256-no-dropout"),
+        "Dropout helps a larger model": ("fast-512-256", "fast-512-256-no-dropout"),
+        "Dropout helps a model that overfits": ("penn-treebank-word-inputs", "penn-treebank-word-inputs-no-dropout"),
         "Char-CNN inputs are as good as a table": ("cnn-inputs", "lstm-512-128"),
         "CNN softmax costs perplexity": ("cnn-inputs", "cnn-softmax"),
         "The correction wins some back": ("cnn-softmax-corrected", "cnn-softmax"),
@@ -149,7 +150,7 @@ PAPER = Scale(
 )
 
 # A char-CNN model within the 5 M parameters of Kim et al.'s small one, which has 92.3 on Penn Treebank.
-_WITHIN_5M = {
+_WITHIN_5M: dict[str, Any] = {
     "encoder.kind": "char-cnn",
     "char_cnn.filters": [[1, 16], [2, 32], [3, 64], [4, 80], [5, 96], [6, 96]],
     "char_cnn.highways": 1,
@@ -162,7 +163,11 @@ _WITHIN_5M = {
     "train.unroll": 32,
 }
 PENN_TREEBANK = {
-    "penn-treebank": Job("fast", _WITHIN_5M, epochs=8, table="penn-treebank"),
-    "penn-treebank-word-inputs": Job("fast", _WITHIN_5M | {"encoder.kind": "word"}, epochs=8, table="penn-treebank"),
+    name: Job("fast", _WITHIN_5M | changes, epochs=8, table="penn-treebank")
+    for name, changes in {
+        "penn-treebank": {},
+        "penn-treebank-word-inputs": {"encoder.kind": "word"},
+        "penn-treebank-word-inputs-no-dropout": {"encoder.kind": "word", "core.dropout": 0},
+    }.items()
 }
 SCALES = {"mini": MINI, "paper": PAPER}

@@ -2,6 +2,7 @@
 
 import json
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
 from harness import Row
@@ -36,14 +37,14 @@ def _singles(done: dict[str, Row]) -> list[Row]:
     return rows
 
 
-def _best_single(scale: Scale, done: dict[str, Row]) -> str:
+def _best_single(names: Sequence[str], done: dict[str, Row]) -> str:
     """Chosen on validation text."""
-    trained = (name for name in scale.lstms if name in done)
+    trained = (name for name in names if "valid_by_epoch" in done.get(name, {}))
     return min(trained, key=lambda name: min(done[name]["valid_by_epoch"]), default="")
 
 
 def _ensembles(scale: Scale, done: dict[str, Row]) -> list[Row]:
-    names = _best_single(scale, done), *ensembles(scale)
+    names = _best_single(scale.lstms, done), *ensembles(scale)
     return [_row(name, done[name]) for name in names if name in done and name != BEST_ENSEMBLE]
 
 
@@ -57,7 +58,7 @@ def _findings(scale: Scale, done: dict[str, Row]) -> list[Row]:
     seeds = [done[name]["perplexity"] for name in scale.seeds if name in done]
     noise = max(seeds, default=1) / min(seeds, default=1)
     pairs = scale.findings | {
-        "An ensemble beats its best member": ("ensemble-lstms-fitted", _best_single(scale, done)),
+        "An ensemble beats its best member": ("ensemble-lstms-fitted", _best_single(scale.lstms, done)),
         "Fitted weights beat equal ones": ("ensemble-lstms-and-5-gram-fitted", "ensemble-lstms-and-5-gram-equal"),
         "The 5-gram improves an ensemble": ("ensemble-lstms-and-5-gram-fitted", "ensemble-lstms-fitted"),
     }
@@ -67,7 +68,7 @@ def _findings(scale: Scale, done: dict[str, Row]) -> list[Row]:
             first, second = (done[name]["perplexity"] for name in names)
             verdict = _HOLDS[first < second] if max(first / second, second / first) > noise else "a tie"
             verdicts[claim] = verdict, f"{names[0]} {first:.1f}, {names[1]} {second:.1f}"
-    for name in (scale.objectives[0], *scale.best_ensemble[:1]):
+    for name in (scale.objectives[0], _best_single(scale.best_ensemble, done)):
         if gains := done.get(name, {}).get("gains"):
             ahead, fifth = sum(gain > 0 for gain in gains), len(gains) // 5
             frequent, rare = statistics.mean(gains[:fifth]), statistics.mean(gains[-fifth:])
@@ -109,7 +110,7 @@ def lay_out(scale: Scale, results: Path) -> None:
     for name, rows in tables.items():
         if rows:
             (results / f"{name}.json").write_text(json.dumps({"rows": rows}, indent=1) + "\n")
-    drawn = scale.objectives[0], scale.spelled, *scale.best_ensemble[:1]
+    drawn = scale.objectives[0], scale.spelled, _best_single(scale.best_ensemble, done)
     shown = [name for name in drawn if done.get(name, {}).get("gains")]
     if lines := {name: (range(1, len(done[name]["gains"]) + 1), done[name]["gains"]) for name in shown}:
         chart = limits_lm.line_chart(

@@ -49,7 +49,7 @@ def _ensembles(scale: Scale, done: dict[str, Row]) -> list[Row]:
 
 
 def _targets(done: dict[str, Row]) -> list[Row]:
-    names = *_in_table(done, "best"), BEST_ENSEMBLE, *_in_table(done, "penn-treebank")
+    names = *_in_table(done, "best"), BEST_ENSEMBLE, *sorted(_in_table(done, "penn-treebank"))
     return [_row(name, done[name]) | {"target": TARGETS.get(name)} for name in names if name in done]
 
 

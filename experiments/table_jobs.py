@@ -162,12 +162,13 @@ _WITHIN_5M: dict[str, Any] = {
     "train.batch": 64,
     "train.unroll": 32,
 }
+_WORD_INPUTS = _WITHIN_5M | {"encoder.kind": "word"}
 PENN_TREEBANK = {
-    name: Job("fast", _WITHIN_5M | changes, epochs=8, table="penn-treebank")
-    for name, changes in {
-        "penn-treebank": {},
-        "penn-treebank-word-inputs": {"encoder.kind": "word"},
-        "penn-treebank-word-inputs-no-dropout": {"encoder.kind": "word", "core.dropout": 0},
+    name: Job("fast", settings, epochs=8, table="penn-treebank")
+    for name, settings in {
+        "penn-treebank": _WITHIN_5M,
+        "penn-treebank-word-inputs": _WORD_INPUTS,
+        "penn-treebank-word-inputs-no-dropout": _WORD_INPUTS | {"core.dropout": 0},
     }.items()
 }
 SCALES = {"mini": MINI, "paper": PAPER}

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import limits_lm
-from limits_lm.cli import making, using
+from limits_lm.cli import combining, preparing, releasing, training, using
 from limits_lm.errors import HostError, UserError
 
 app = typer.Typer(
@@ -18,8 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.add_typer(making.app)
-app.add_typer(using.app)
+for commands in (preparing, training, using, combining, releasing):
+    app.add_typer(commands.app)
 
 
 @app.callback(invoke_without_command=True)

@@ -12,9 +12,7 @@ from limits_lm.cli.common import (
     Json,
     Language,
     ModelArgument,
-    ModelsArgument,
     Out,
-    Overrides,
     Raw,
     TextArgument,
     emit,
@@ -159,33 +157,3 @@ def embed(
 ) -> None:
     """Write each token's word vector and layer states to an .npz file."""
     show(limits_lm.load(model, language=language).embed_file(text, out, raw=raw, encoding=encoding), json)
-
-
-@app.command()
-def report(
-    models: ModelsArgument,
-    text: Annotated[str, Option(metavar="FILE", help="The text to compare them on.")],
-    out: Out,
-    carry_state: CarryState = False,
-    raw: Raw = False,
-    encoding: Encoding = "utf-8",
-) -> None:
-    """Compare models on one self-contained HTML page."""
-    limits_lm.report(models, text, out, carry_state=carry_state, raw=raw, encoding=encoding)
-
-
-@app.command()
-def verify(model: ModelArgument, json: Json = False) -> None:
-    """Check a bundle's checksums and expected scores."""
-    show(limits_lm.verify(model), json)
-
-
-@app.command()
-def info(
-    model: Annotated[str, Argument(metavar="MODEL|PRESET")],
-    data: Annotated[str | None, Option(help="Size a preset for this corpus, not for One Billion Word.")] = None,
-    overrides: Overrides = None,
-    json: Json = False,
-) -> None:
-    """A model's settings and size, or the memory that a preset needs."""
-    show(limits_lm.info(model, data=data, overrides=overrides or ()), json)

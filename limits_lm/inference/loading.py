@@ -5,8 +5,6 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from limits_lm.errors import UserError
 from limits_lm.inference.backoff import NgramScorer
 from limits_lm.inference.mixture import MEMBERS_FILE, Mixture
@@ -15,8 +13,6 @@ from limits_lm.inference.scorer import Scorer
 from limits_lm.ngram.arpa import read_arpa
 from limits_lm.ngram.table import Table
 from limits_lm.storage.arrays import HASH_ON_OPEN_BYTES
-from limits_lm.storage.bundles import CONFIG_FILE, load_weights
-from limits_lm.storage.checkpoints import WEIGHTS, Checkpoints
 from limits_lm.storage.manifest import MANIFEST, Manifest, check_files, read_json, read_manifest
 from limits_lm.storage.outputs import PathLike
 from limits_lm.text.sources import HUB
@@ -85,15 +81,6 @@ def _scorer(path: Path, manifest: Manifest, facts: dict[str, Any], precision: "P
         members = [(name, load(name, precision=precision).scorer) for name in names]
         return Mixture(vocabulary, members, [entry["weight"] for entry in listed])
 
-    # Only a neural model needs JAX.
-    from limits_lm.config import build_config
-    from limits_lm.inference.neural import NeuralScorer
+    from limits_lm.inference.neural_loading import open_neural  # only a neural model needs JAX
 
-    if manifest["format"] == "bundle":
-        settings, arrays = read_json(path / CONFIG_FILE), load_weights(path)
-    else:
-        checkpoints, settings = Checkpoints(path), manifest["config"]
-        progress, arrays = checkpoints.first_intact(checkpoints.best_first(), np.asarray, WEIGHTS)
-        done = {"steps": progress.step, "tokens": progress.tokens, "seconds": round(progress.seconds, 1)}
-        facts["training"] = manifest["training"] | done | {"valid_perplexity": progress.valid_perplexity}
-    return NeuralScorer.from_arrays(build_config(settings), vocabulary, arrays, str(path), precision)
+    return open_neural(path, manifest, vocabulary, facts, precision)

@@ -210,7 +210,7 @@ class Model:
         _at_least(1, top=top)
         scorer, word = self.neural("neighbors"), canonical(word)
         own = self.vocabulary.index.get(word)
-        if own is None and scorer.blueprint.config.encoder.kind != "char-cnn":
+        if own is None and not scorer.spells_inputs:
             raise UserError(f"{word!r} is not in the vocabulary, and only a char-CNN model has a vector for any string")
         (vector,) = scorer.word_vectors([word])
         cosines = scorer.unit_vectors @ (vector / (np.linalg.norm(vector) + 1e-12))

@@ -1,6 +1,7 @@
 """The neural scorer. Sentences are merged into a trie, so a prefix that several share is computed once."""
 
 import functools
+import operator
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -151,6 +152,22 @@ class NeuralScorer(Scorer):
 
     def next_logprobs(self, contexts: Contexts) -> np.ndarray:
         return self._engine.next_logprobs(contexts.hidden)
+
+    def start(self) -> Contexts:
+        return self.begin(self.vocabulary.encode([[]]))
+
+    def step(self, contexts: Sequence[Contexts], words: Sequence[str]) -> tuple[np.ndarray, list[Contexts]]:
+        engine, lexicon, rows = self._engine, self.vocabulary.lexicon_of(words), np.arange(len(words))
+        before = jax.tree.map(lambda *parts: np.concatenate(parts), *contexts)
+        logprobs = engine.log_scores(before.hidden, rows, lexicon.ids) - engine.log_normalisers(before.hidden)
+        layers, states = engine.step(before.states, engine.input_vectors(lexicon))
+        after = Contexts(states, layers[:, -1])
+        return logprobs, [jax.tree.map(operator.itemgetter([row]), after) for row in rows]
+
+    @property
+    def spells_inputs(self) -> bool:
+        """Whether any string has an input vector of its own."""
+        return self.blueprint.config.encoder.kind == "char-cnn"
 
     def word_vectors(self, words: Sequence[str]) -> np.ndarray:
         return self._engine.input_vectors(self.vocabulary.lexicon_of(words))

@@ -1,0 +1,46 @@
+"""Commands that take several models."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import limits_lm
+from limits_lm.cli.common import (
+    CarryState,
+    Encoding,
+    Json,
+    ModelsArgument,
+    Out,
+    Raw,
+    show,
+)
+
+app = typer.Typer()
+
+
+@app.command()
+def ensemble(
+    models: ModelsArgument,
+    out: Out,
+    fit: Annotated[str | None, Option(metavar="TEXT", help="Fit the weights on this validation text.")] = None,
+    raw: Raw = False,
+    encoding: Encoding = "utf-8",
+    carry_state: CarryState = False,
+    json: Json = False,
+) -> None:
+    """Mix models that share a vocabulary."""
+    show(limits_lm.ensemble(models, out, fit=fit, raw=raw, encoding=encoding, carry_state=carry_state), json)
+
+
+@app.command()
+def report(
+    models: ModelsArgument,
+    text: Annotated[str, Option(metavar="FILE", help="The text to compare them on.")],
+    out: Out,
+    carry_state: CarryState = False,
+    raw: Raw = False,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Compare models on one self-contained HTML page."""
+    limits_lm.report(models, text, out, carry_state=carry_state, raw=raw, encoding=encoding)

@@ -1,0 +1,69 @@
+"""Commands that write, check and describe stored models."""
+
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+import limits_lm
+from limits_lm.cli.common import (
+    Encoding,
+    Half,
+    Json,
+    ModelArgument,
+    Out,
+    Overrides,
+    Raw,
+    show,
+)
+
+app = typer.Typer()
+
+
+@app.command()
+def export(
+    model: ModelArgument,
+    out: Out,
+    half: Half = False,
+    text: Annotated[str | None, Option(metavar="FILE", help="Measure perplexity on this, for the model card.")] = None,
+    raw: Raw = False,
+    encoding: Encoding = "utf-8",
+    json: Json = False,
+) -> None:
+    """Write a model as a self-contained bundle."""
+    _show_bundle(limits_lm.export(model, out, half=half, text=text, raw=raw, encoding=encoding), json)
+
+
+@app.command("import")
+def import_(
+    source: Annotated[Literal["google-lm1b"], Argument(metavar="google-lm1b")],
+    out: Out,
+    folder: Annotated[
+        str | None, Argument(metavar="[DIR]", help="The released files. Without it, they are downloaded.")
+    ] = None,
+    half: Half = False,
+    json: Json = False,
+) -> None:
+    """Convert Google's released checkpoint into a bundle."""
+    _show_bundle(limits_lm.import_google_lm1b(folder, out=out, half=half), json)
+
+
+def _show_bundle(description: dict[str, object], json: bool) -> None:
+    show({key: value for key, value in description.items() if json or key not in ("config", "data", "training")}, json)
+
+
+@app.command()
+def verify(model: ModelArgument, json: Json = False) -> None:
+    """Check a bundle's checksums and expected scores."""
+    show(limits_lm.verify(model), json)
+
+
+@app.command()
+def info(
+    model: Annotated[str, Argument(metavar="MODEL|PRESET")],
+    data: Annotated[str | None, Option(help="Size a preset for this corpus, not for One Billion Word.")] = None,
+    overrides: Overrides = None,
+    json: Json = False,
+) -> None:
+    """A model's settings and size, or the memory that a preset needs."""
+    show(limits_lm.info(model, data=data, overrides=overrides or ()), json)

@@ -1,6 +1,7 @@
 """A run's checkpoints: Orbax arrays, made valid by a `progress.json` that holds each array's checksum."""
 
 import contextlib
+import hashlib
 import json
 import logging
 import math
@@ -142,3 +143,15 @@ class Checkpoints:
             elif folder.name.isdecimal() and int(folder.name) > step:
                 shutil.rmtree(folder.with_suffix(".damaged"), ignore_errors=True)
                 folder.rename(folder.with_suffix(".damaged"))
+
+
+def weights_checksum(run: Path) -> str:
+    """Of the weights of the checkpoint that the run stands for. It reads no array."""
+    checkpoints = Checkpoints(run)
+    for step in checkpoints.best_first():
+        with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
+            weights = {
+                name: entry for name, entry in checkpoints.progress(step).arrays.items() if name.startswith(WEIGHTS)
+            }
+            return hashlib.sha256(json.dumps(weights, sort_keys=True).encode()).hexdigest()
+    raise UserError(f"{checkpoints.folder} has no intact checkpoint yet")

@@ -17,6 +17,7 @@ from limits_lm.text.tokenising import Sentences
 from limits_lm.text.vocabulary import VOCABULARY_FILE, Vocabulary, as_targets
 
 UNKNOWN_WORDS_FILE = "unknown-words.txt"
+HELD_OUT_FILE = "valid.txt"
 
 
 def split_files(folder: Path, name: str) -> tuple[Path, Path]:
@@ -72,6 +73,8 @@ class Corpus:
         return {
             "name": self.path.resolve().name,
             "language": self.manifest["language"],
+            # Version 1 has `raw` in place of `tokenisation`.
+            "tokenisation": self.manifest.get("tokenisation", "prose" if self.manifest.get("raw") else "tokenised"),
             "splits": self.manifest["splits"],
             "checksums": {
                 "vocabulary": checksum(VOCABULARY_FILE),

@@ -14,7 +14,7 @@ from tests.helpers import toy_sentences
 
 def estimated(folder, lines, **options):
     (folder / "text.txt").write_text("\n".join(lines), "utf-8")
-    limits_lm.prepare(folder / "text.txt", folder / "data", min_count=1)
+    limits_lm.prepare(folder / "text.txt", folder / "data", min_count=1, hold_out=0)
     limits_lm.train_ngram(folder / "data", folder / "model", **options)
     return limits_lm.load(folder / "model")
 

@@ -23,6 +23,9 @@ def test_counts_order_and_unknown_spellings(tmp_path):
     summary = limits_lm.prepare(tmp_path / "train.txt", tmp_path / "out", valid=tmp_path / "valid.txt")
     assert summary == {
         "vocab_size": 5,
+        "tokenisation": "tokenised",
+        "layout": "sentence a line",
+        "held_out_share": 0,
         "splits": {"train": {"sentences": 3, "tokens": 13, "oov": 3}, "valid": {"sentences": 1, "tokens": 3, "oov": 1}},
     }
     vocabulary = Corpus(tmp_path / "out").vocabulary

@@ -1,26 +1,26 @@
 import bz2
-import functools
 import gzip
 import lzma
+import types
 import unicodedata
 from unittest import mock
 
+import pyarrow
 import pytest
-import sacremoses
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from limits_lm import UserError
 from limits_lm.text import reading
-from limits_lm.text.reading import Lines, read_lines
+from limits_lm.text.reading import read_lines
+from limits_lm.text.segmenting import Segmenter
 from limits_lm.text.spelling import spell
-from limits_lm.text.tokenising import Tokeniser
 
 WORDS = st.sampled_from(["the", "café", "中文", "<UNK>", "a<b", "😀", '"', "x" * 70])
 
 
 def words_of(path, **options):
-    return [words for block in map(Tokeniser(), read_lines(path, **options)) for words in block]
+    return [words for block in map(Segmenter(raw=False).lines, read_lines(path, **options)) for words in block]
 
 
 @given(
@@ -46,14 +46,42 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(
         assert words_of(path) == sentences
 
 
-@pytest.mark.parametrize("suffix,compress", [(".gz", gzip.compress), (".bz2", bz2.compress), (".xz", lzma.compress)])
+def zstd_frames(data):
+    return b"".join(pyarrow.compress(part, "zstd", asbytes=True) for part in (data[:3], data[3:]))
+
+
+@pytest.mark.parametrize(
+    "suffix,compress", [(".gz", gzip.compress), (".bz2", bz2.compress), (".xz", lzma.compress), (".zst", zstd_frames)]
+)
 def test_compressed_files_whole_and_cut(tmp_path, suffix, compress):
     path = tmp_path / f"text{suffix}"
     path.write_bytes(compress(b"a b\nc\n"))
     assert words_of(path) == [["a", "b"], ["c"]]
-    path.write_bytes(path.read_bytes()[:-6])
-    with pytest.raises(UserError, match=f"cannot read .*text{suffix}"):
-        words_of(path)
+    for damaged in (path.read_bytes()[:-6], b"not compressed at all"):
+        path.write_bytes(damaged)
+        with pytest.raises(UserError, match=f"cannot read .*text{suffix}"):
+            words_of(path)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("first", ["", "a", "é", "ab"])
+def test_each_line_on_a_pipe_is_yielded_before_more_is_read(monkeypatch, first, end):
+    waiting = []
+    pipe = types.SimpleNamespace(read1=lambda size: waiting.pop())  # fails where a real pipe would block
+    monkeypatch.setattr("sys.stdin", types.SimpleNamespace(buffer=pipe))
+    blocks = read_lines("-")
+    for text in (first, "", "b c"):
+        waiting.append((text + end).encode())
+        assert next(blocks).texts == [text]
+
+
+@given(st.text("a\r\né\u2028\x0c\ufeff").map("b".__add__), st.integers(1, 9))
+def test_verbatim_lines_are_the_same_lines_with_all_their_characters(tmp_path_factory, text, block):
+    path = tmp_path_factory.getbasetemp() / "verbatim.txt"
+    path.write_bytes(text.encode())
+    with mock.patch.object(reading, "BLOCK_BYTES", block):
+        lines = [line for block in read_lines(path, verbatim=True) for line in block.texts]
+    assert lines == [line.decode() for line in text.encode().splitlines(keepends=True)]
 
 
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
@@ -80,53 +108,7 @@ def test_limits(tmp_path, monkeypatch):
         list(read_lines(tmp_path / "long.txt"))
 
 
-@pytest.mark.parametrize(
-    "text,expected",
-    [
-        (
-            "“Don’t,” said Mr. Smith—John’s well-read friend.",
-            "\" Don 't , \" said Mr. Smith -- John 's well-read friend .",
-        ),
-        ("<s> It costs $3,000.50 (or <unk>) & more </s>", "It costs $ 3,000.50 ( or <UNK> ) & more"),
-        ("我们在2020年学习JAX。", "我 们 在 2020 年 学 习 JAX 。"),
-    ],
-)
-def test_raw_text_is_tokenised_like_the_benchmark(text, expected):
-    assert Tokeniser(raw=True)(Lines([text], "test")) == [expected.split()]
-
-
-@pytest.mark.parametrize(
-    "text,pointed",
-    [
-        ("Hello, said the man.", True),
-        ("同样，施力的大小不同，引起的加速度不同。", True),
-        ("Mr. Li paid 3,000 in the U.S. , he said .", False),
-        ("同样 ， 施力 的 大小", False),
-    ],
-)
-def test_untokenised_text_gets_a_pointer(caplog, text, pointed):
-    Tokeniser()(Lines([text] * 3, "test"))
-    assert ("--raw" in caplog.text) == pointed
-
-
 def test_spelling_is_cut_at_byte_48_even_inside_a_character():
     start, long = spell(["<S>", "a" + "é" * 24])
     assert start.tolist() == [2, 0, 3] + [4] * 47
     assert long.tolist() == [2, 97, *[0xC3, 0xA9] * 23, 0xC3, 3]
-
-
-PIECES = [*"aB7é'',,..  -?$", "No", "Mr", "U.S", "Ж", " the ", " 12 ", " It "]
-
-
-@settings(max_examples=1000)
-@given(
-    st.lists(st.sampled_from(PIECES), max_size=20).map("".join),
-    st.sampled_from(["en", "fr", "de"]),
-)
-def test_remembering_pieces_of_lines_equals_moses_on_whole_lines(text, language):
-    assert Tokeniser(True, language)(Lines([text], "test")) == [whole_line_moses(language)(text, escape=False)]
-
-
-@functools.cache
-def whole_line_moses(language):
-    return sacremoses.MosesTokenizer(language).tokenize

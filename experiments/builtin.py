@@ -3,9 +3,8 @@
 import argparse
 import shutil
 
-import harness
-
 import limits_lm
+from experiments import harness
 
 BUNDLE = harness.HERE.parent / "limits_lm" / "builtin"
 LIMIT_BYTES = 5_000_000
@@ -16,7 +15,7 @@ if __name__ == "__main__":
         data = scratch / "State of the Union addresses"
         limits_lm.prepare_demo_corpus(data)
         limits_lm.train(data, scratch / "run", preset="tiny", epochs=5)
-        bundle = limits_lm.export(scratch / "run", scratch / "bundle", half=True, text=data / "test.txt", raw=True)
+        bundle = limits_lm.export(scratch / "run", scratch / "bundle", half=True, text=data / "test.txt")
         if bundle["bytes"] > LIMIT_BYTES:
             raise SystemExit(f"the bundle has {bundle['bytes']:,} bytes; the limit is {LIMIT_BYTES:,}")
         shutil.rmtree(BUNDLE, ignore_errors=True)

@@ -82,7 +82,14 @@ def command(*arguments: object, python: str = sys.executable, **environment: str
 
 
 def peer(python: str, *arguments: object) -> Finished:
+    """The PyTorch baseline with exactly these arguments. To time it, use `peer_at_best`."""
     return timed(python, HERE / "torch_peer.py", *arguments)
+
+
+def peer_at_best(python: str, *arguments: object) -> Row:
+    """The baseline's `train` or `eval` in the faster of its two precisions. `flags` are those that chose it."""
+    runs = [peer(python, *arguments, *flags).json | {"flags": flags} for flags in ([], ["--bf16"])]
+    return dict(min(runs, key=lambda run: (run["step_s"], -run["words_per_s"])))  # it rounds both figures
 
 
 def jax_versions(others: list[str]) -> dict[str, str]:
@@ -129,7 +136,7 @@ def wide_corpus(text: Path, out: Path, words: int = BENCHMARK_WORDS) -> Path:
     listed = dict.fromkeys(own[: words - 3])
     while len(listed) < words - 3:
         listed[next(copies)] = None
-    limits_lm.prepare(text, out, vocab=write_lines(out.with_suffix(".txt"), list(listed)))
+    limits_lm.prepare(text, out, vocab=write_lines(out.with_suffix(".txt"), list(listed)), hold_out=0)
     return out
 
 
@@ -152,7 +159,7 @@ def device_facts() -> Row:
 
 
 def scoring_rate(model: Path, text: Path, precision: str = "float32", python: str = sys.executable) -> Row:
-    return dict(timed(python, HERE / "scoring_rate.py", model, text, precision).json)
+    return dict(timed(python, "-m", "experiments.speed._scoring_rate", model, text, precision).json)
 
 
 def provenance() -> Row:

@@ -3,7 +3,7 @@
 import json
 import re
 
-from harness import HERE, RESULTS, markdown
+from experiments.harness import HERE, RESULTS, markdown
 
 _BLOCK = re.compile(r"(<!-- results: ([\w/-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 

@@ -4,8 +4,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import harness
 import numpy as np
+
+from experiments import harness
 
 FILTERS = [(1, 32), (2, 32), (3, 64), (4, 128), (5, 256), (6, 512), (7, 1024), (7, 2048)]
 Shapes = Iterator[tuple[str, tuple[int, ...]]]
@@ -51,8 +52,8 @@ def write_stand_in(folder: Path) -> None:
 if __name__ == "__main__":
     results = harness.options(__doc__, data=False).parse_args().results
     with harness.scratch() as scratch:
-        writer = f"import google_full_size as g; g.write_stand_in(g.Path({str(scratch)!r}))"
-        harness.timed(sys.executable, "-c", writer, PYTHONPATH=str(harness.HERE))
+        writer = f"import experiments.speed.google_full_size as g; g.write_stand_in(g.Path({str(scratch)!r}))"
+        harness.timed(sys.executable, "-c", writer)
         done = harness.command("import", "google-lm1b", scratch, "--out", scratch / "bundle", "--json")
         row = {"parameters": done.json["parameters"], "seconds": done.seconds, "peak, GB": done.peak_gb}
         harness.record(results, "google-import", [row])

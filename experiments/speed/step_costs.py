@@ -9,11 +9,11 @@ import re
 import time
 from pathlib import Path
 
-import harness
 import jax
 import numpy as np
-from harness import Row
 
+from experiments import harness
+from experiments.harness import Row
 from limits_lm.config import build_config, preset_settings
 from limits_lm.nn import runtime
 from limits_lm.nn.feeds import Tiers

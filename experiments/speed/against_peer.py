@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-import harness
-from harness import Row, command
+from experiments import harness
+from experiments.harness import Row, command
 
 TOKENS_A_BATCH = 128 * 20
 
@@ -54,12 +54,14 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
         speed.append(row | {"of the matrix rate": gflop and f"{gflop / ours / rate:.0%}"})
         print(speed[-1], file=sys.stderr)
 
-    softmax = harness.peer(arguments.peer_python, "eval", text, "--steps", 2).json["step_s"]
+    softmax = harness.peer_at_best(arguments.peer_python, "eval", text, "--steps", 2)["step_s"]
     for work in TRAINING:
-        theirs = harness.peer(arguments.peer_python, "train", text, "--model", work.peer_model, "--steps", work.steps)
+        theirs = harness.peer_at_best(
+            arguments.peer_python, "train", text, "--model", work.peer_model, "--steps", work.steps
+        )
         for jax, python in versions.items():
             seconds = train(python, data, run, work)
-            add(f"train `{work.preset}`", jax, theirs.json["step_s"], seconds, work.target, work.gflop)
+            add(f"train `{work.preset}`", jax, theirs["step_s"], seconds, work.target, work.gflop)
             if work is TRAINING[0]:
                 add("exact softmax", jax, softmax, evaluate(python, run, held_out), 1.7, EVALUATION_GFLOP)
             shutil.rmtree(run)

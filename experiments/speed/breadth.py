@@ -7,10 +7,9 @@ import shutil
 import sys
 from pathlib import Path
 
-import harness
-from harness import Row
-
 import limits_lm
+from experiments import harness
+from experiments.harness import Row
 
 # In both forms, {name} is a path that `inputs` makes.
 CALLS = {
@@ -55,7 +54,7 @@ def inputs(mini: Path, folder: Path, large: bool) -> dict[str, str]:
     sentences = harness.lines_of(made["text"], 20_000)
     pairs = [json.dumps({"sentence_good": line, "sentence_bad": " ".join(line.split()[::-1])}) for line in sentences]
     made["pairs"] = harness.write_lines(folder / "pairs", pairs)
-    limits_lm.prepare(made["train"], made["data"])
+    limits_lm.prepare(made["train"], made["data"], hold_out=0)
     limits_lm.train(made["data"], made["run"], steps=300 if large else 50)
     limits_lm.export(made["run"], made["model"])
     limits_lm.train_ngram(made["data"], made["ngram"])

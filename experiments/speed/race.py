@@ -8,10 +8,10 @@ import json
 import statistics
 from pathlib import Path
 
-import harness
-from harness import Row, command
-
 import limits_lm
+from experiments import harness
+from experiments.harness import Row, command
+from limits_lm.text.corpus import Corpus
 
 SHORT_EPOCHS = 0.6  # chosen on validation text
 SMALL_STEP = {"core.cells": 512, "core.width": 128, "head.samples": 1024}  # the baseline's sizes
@@ -47,7 +47,7 @@ def step_share(name: str, data: Path, run: Path, *flags: object) -> Row:
 
 def main(arguments: argparse.Namespace, folder: Path) -> None:
     mini, data = arguments.data, folder / "data"
-    limits_lm.prepare(mini / "train.txt", data)
+    limits_lm.prepare(mini / "train.txt", data, hold_out=0)
     if "step" in arguments.parts:
         flags = "--preset=lstm-512-512", *harness.setting_flags(SMALL_STEP)
         rows = [step_share("the baseline's sizes and recipe", data, folder / "step", *flags)]
@@ -57,9 +57,21 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
             trained(f"`fast --epochs {SHORT_EPOCHS}`", data, mini, folder / "short", "--epochs", SHORT_EPOCHS),
             trained("`fast`", data, mini, folder / "fast"),
         ]
-        sizes = "--cells=512", "--width=128", "--samples=1024", "--epochs=3"
+        sizes = "--cells=512", "--width=128", "--samples=1024"
+        # A short trial finds the faster precision, so that the three epochs run only once.
+        words = f"--vocab={len(Corpus(data).vocabulary)}"
+        precision = harness.peer_at_best(
+            arguments.peer_python, "train", mini / "train.txt", *sizes, words, "--steps=30"
+        )
         learned = harness.peer(
-            arguments.peer_python, "learn", mini / "train.txt", "--held-out", mini / "test.txt", *sizes
+            arguments.peer_python,
+            "learn",
+            mini / "train.txt",
+            "--held-out",
+            mini / "test.txt",
+            *sizes,
+            "--epochs=3",
+            *precision["flags"],
         )
         last = json.loads(learned.output.splitlines()[-1])
         baseline = {

@@ -7,9 +7,8 @@ import sys
 import time
 from pathlib import Path
 
-import harness
-
 import limits_lm
+from experiments import harness
 
 STEPS, KILLS = 900, 20
 

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import harness
 import numpy as np
-from harness import Row, command
 
 import limits_lm
+from experiments import harness
+from experiments.harness import Row, command
 
 
 def n_best(sentences: list[str], words: list[str], rng: random.Random) -> list[str]:
@@ -60,15 +60,15 @@ def speeds(arguments: argparse.Namespace, folder: Path) -> list[Row]:
         row = {"work": name, "tokens": tokens, "Python, words/s": tokens / (time.perf_counter() - started)}
         whole = command(*flags, bundle, harness.write_lines(folder / "text.txt", lines))
         rows.append(row | {"command with start-up, words/s": tokens / whole.seconds})
-    theirs = harness.peer(
+    theirs = harness.peer_at_best(
         arguments.peer_python, "eval", arguments.data / "test.txt", "--batch=1", "--unroll=1", "--steps=50"
     )
-    return [*rows, {"work": "the peer, a token at a time", "Python, words/s": 1 / theirs.json["step_s"]}]
+    return [*rows, {"work": "the peer, a token at a time", "Python, words/s": 1 / theirs["step_s"]}]
 
 
 def errors(data: Path, folder: Path) -> list[Row]:
     rows, lines = [], harness.lines_of(data / "test.txt", 40_000)
-    limits_lm.prepare(data / "train.txt", folder / "mini")
+    limits_lm.prepare(data / "train.txt", folder / "mini", hold_out=0)
     for penalty in (0.0, 0.2):
         run = folder / f"penalty-{penalty}"
         limits_lm.train(folder / "mini", run, overrides={"head.self_normalization": penalty}, epochs=0.4)

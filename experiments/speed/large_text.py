@@ -6,16 +6,16 @@ import random
 import timeit
 from pathlib import Path
 
-import harness
 import kenlm
-from harness import Row, command
 
 import limits_lm
+from experiments import harness
+from experiments.harness import Row, command
 
 
 def tenfold(text: Path, out: Path) -> Path:
     """Each further copy swaps words of like frequency, so that its n-grams are new and its vocabulary is not."""
-    limits_lm.prepare(text, out.with_suffix(""), min_count=1)
+    limits_lm.prepare(text, out.with_suffix(""), min_count=1, hold_out=0)
     words = [line.split("\t")[0] for line in harness.lines_of(out.with_suffix("") / "vocabulary.tsv")[3:]]
     with out.open("w", encoding="utf-8") as file:
         for copy in range(10):
@@ -61,7 +61,7 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
     preparing, ngrams = [], []
     for times, text in texts.items():
         data, name = folder / str(times), "mini-1B" + " × 10" * (times > 1)
-        prepared = command("prepare", "--train", text, "--out", data, "--json")
+        prepared = command("prepare", "--train", text, "--out", data, "--hold-out=0", "--json")
         tokens = prepared.json["splits"]["train"]["tokens"]
         preparing.append(cost(f"`prepare`, {name}", tokens, prepared))
         for memory in ("4GB", "400MB" if times == 1 else "1GB"):
@@ -71,7 +71,7 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
             ngrams.append(cost(f"{name}, `--memory {memory}`", tokens, made) | extra)
 
     line = harness.write_lines(folder / "line.txt", [" ".join(harness.lines_of(texts[10], 17.7e6))])
-    prepared = command("prepare", "--train", line, "--out", folder / "line", "--json")
+    prepared = command("prepare", "--train", line, "--out", folder / "line", "--hold-out=0", "--json")
     preparing.append(cost("`prepare`, one line", prepared.json["splits"]["train"]["tokens"], prepared))
     trained = command("train", "--data", folder / "line", "--out", folder / "run", "--steps", 200, "--json")
     preparing.append(cost("`train --steps 200` on it", trained.json["tokens"], trained))

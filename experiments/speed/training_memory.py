@@ -2,9 +2,8 @@
 
 import shutil
 
-import harness
-
 import limits_lm
+from experiments import harness
 
 if __name__ == "__main__":
     arguments, rows = harness.options(__doc__, versions=True).parse_args(), []

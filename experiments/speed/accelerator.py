@@ -11,21 +11,21 @@ import statistics
 import sys
 from pathlib import Path
 
-import harness
 import numpy as np
-from harness import Row
 
 import limits_lm
+from experiments import harness
+from experiments.harness import Row
 
 PEER_MODELS = {"lstm-2048-512": "word", "lstm-2048-512-cnn": "char", "big-lstm-cnn": "char"}
 TARGETS = {"lstm-2048-512": 800_000, "big-lstm-cnn": 150_000}  # training words/s on an H100
 SMALL = {"core.cells": 128, "core.width": 32, "head.samples": 256, "char_cnn.filters": [[2, 16], [5, 48]]}
 TOLERANCE = 0.02  # of perplexity, between the two precisions
 
-_TRAIN = f"""
+_TRAIN = """
 import json, sys
-sys.path.insert(0, {str(harness.HERE)!r})
-import harness, limits_lm
+import limits_lm
+from experiments import harness
 limits_lm.train(sys.argv[1], sys.argv[2], **json.loads(sys.argv[3]))
 print(json.dumps(harness.device_facts()))
 """
@@ -69,7 +69,7 @@ def peer_best(arguments: argparse.Namespace, job: str, text: Path, preset: str, 
         *sizes,
     ]
     flags += ["--steps=2"] if arguments.small else ["--steps=15", "--device=cuda"]
-    return max(harness.peer(arguments.peer_python, *flags, *more).json["words_per_s"] for more in ([], ["--bf16"]))
+    return float(harness.peer_at_best(arguments.peer_python, *flags)["words_per_s"])
 
 
 def main(arguments: argparse.Namespace, folder: Path) -> None:

@@ -5,10 +5,9 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness import Row
-from table_jobs import BEST_ENSEMBLE, RAW_CHAR_LSTM, TARGETS, Scale, ensembles
-
 import limits_lm
+from experiments.harness import Row
+from experiments.tables.jobs import BEST_ENSEMBLE, RAW_CHAR_LSTM, TARGETS, Scale, ensembles
 
 _PUBLISHED = "the paper's counterpart"
 _HOLDS = {True: "holds", False: "does not hold"}

@@ -6,9 +6,8 @@ import time
 from pathlib import Path
 from typing import cast
 
-import harness
-
 import limits_lm
+from experiments import harness
 from limits_lm.config import Precision
 
 if __name__ == "__main__":

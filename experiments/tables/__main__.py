@@ -1,0 +1,46 @@
+"""The paper's tables: trains what is missing, and records each result as it comes. Run it again to resume."""
+
+import argparse
+import logging
+from functools import partial
+from pathlib import Path
+
+from experiments import harness
+from experiments.tables.driver import Driver, dry_run, tasks
+from experiments.tables.jobs import PENN_TREEBANK, SCALES
+from experiments.tables.layout import lay_out
+
+
+def main(arguments: argparse.Namespace) -> None:
+    scale, results = SCALES[arguments.scale], arguments.results / arguments.scale
+    places = arguments.runs / arguments.scale, results / "jobs", arguments.steps
+    driver = Driver(scale.jobs, arguments.data, *places)
+    work = tasks(scale, driver)
+    if arguments.ptb:
+        other = Driver(PENN_TREEBANK, arguments.ptb, *places)
+        work |= {name: partial(other.single, name) for name in PENN_TREEBANK}
+    if unknown := set(arguments.only or ()) - work.keys():
+        raise SystemExit(f"no job is called {min(unknown)}; choose from {', '.join(work)}")
+    for name in arguments.only or work:
+        driver.once(name, work[name])
+        lay_out(scale, results)
+
+
+if __name__ == "__main__":
+    parser = harness.options(__doc__, data=False)
+    parser.add_argument("--scale", choices=list(SCALES), required=True)
+    parser.add_argument("--data", type=Path, help="the corpus of that scale, from data_prep/one_billion_word.py")
+    parser.add_argument("--ptb", type=Path, help="Penn Treebank, for the comparison with Kim et al.")
+    parser.add_argument("--runs", type=Path, default=Path("runs/tables"), help="default: %(default)s")
+    parser.add_argument("--only", nargs="+", metavar="JOB")
+    parser.add_argument("--steps", type=int, help="a trial with this budget; give it its own --runs and --results")
+    parser.add_argument("--dry-run", action="store_true", help="list the jobs, with estimated memory and arithmetic")
+    given = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("limits_lm").setLevel(logging.INFO)
+    if given.dry_run:
+        print(harness.markdown(dry_run(SCALES[given.scale], given.data)))
+    elif not given.data or (given.steps and given.results == harness.RESULTS):
+        parser.error("a real run needs --data, and a trial needs --results")
+    else:
+        main(given)

@@ -24,7 +24,7 @@ def ensemble(
     models: ModelsArgument,
     out: Out,
     fit: Annotated[str | None, Option(metavar="TEXT", help="Fit the weights on this validation text.")] = None,
-    raw: Raw = False,
+    raw: Raw = None,
     encoding: Encoding = "utf-8",
     carry_state: CarryState = False,
     json: Json = False,
@@ -39,7 +39,7 @@ def report(
     text: Annotated[str, Option(metavar="FILE", help="The text to compare them on.")],
     out: Out,
     carry_state: CarryState = False,
-    raw: Raw = False,
+    raw: Raw = None,
     encoding: Encoding = "utf-8",
 ) -> None:
     """Compare models on one self-contained HTML page."""

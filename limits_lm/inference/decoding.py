@@ -1,5 +1,6 @@
 """Sampling, greedy decoding and beam search, for any scorer."""
 
+import logging
 import math
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ from limits_lm.inference.scorer import Contexts, Scorer
 from limits_lm.text.vocabulary import END_ID, START_ID, UNKNOWN_ID, Encoded
 
 _SAMPLES_AT_ONCE = 16
+
+log = logging.getLogger(__name__)
 
 
 def best(values: np.ndarray, count: int) -> np.ndarray:
@@ -73,24 +76,33 @@ class Decoder:
                 contexts, rows = self.scorer.advance(contexts, rows, words), np.arange(len(live))
         return sentences
 
-    def beam(self, count: int, width: int) -> list[list[int]]:
-        """The likeliest finished sentences found, by total log-probability; at `max_words` all are made to end."""
+    def beam(self, count: int, width: int, length_penalty: float) -> list[list[int]]:
+        """The best finished sentences found. At `max_words` all are made to end.
+
+        Every token lowers a total, so by totals alone the shortest sentences would win. A finished sentence is ranked
+        by its total log-probability divided by `tokens ** length_penalty`, counting those after the prefix and `</S>`.
+        """
+        if width < count:
+            log.info("a beam of %d cannot hold %d sentences, so it is widened to %d", width, count, count)
+            width = count
         contexts, totals = self.scorer.begin(self.prefix), np.zeros(1)
         live: list[list[int]] = [[]]
         finished: list[tuple[float, list[int]]] = []
         for length in range(self.max_words + 1):
             candidates = totals[:, None] + self._allowed(contexts, length)
-            finished += [
-                (total, words) for total, words in zip(candidates[:, END_ID], live, strict=True) if total > -np.inf
-            ]
-            finished = sorted(finished, reverse=True)[:count]
+            scale = (length + 1) ** -length_penalty
+            # Ending competes with every other word for a place in the beam.
+            entry = -np.inf if length == self.max_words else candidates.flat[best(candidates.ravel(), width)[-1]]
+            endings = zip(candidates[:, END_ID], live, strict=True)
+            finished += [(total * scale, words) for total, words in endings if total >= entry and total > -np.inf]
+            finished = sorted(finished, reverse=True)[:width]
             candidates[:, END_ID] = -np.inf
             chosen = best(candidates.ravel(), width)
-            # Totals only fall, so a hypothesis below the last one kept can never win.
-            chosen = chosen[candidates.ravel()[chosen] > (finished[-1][0] if len(finished) == count else -np.inf)]
-            if not len(chosen):
+            chosen = chosen[candidates.flat[chosen] > -np.inf]
+            totals = candidates.flat[chosen]
+            if not len(chosen) or (len(finished) == width and totals[0] * scale <= finished[-1][0]):
                 break
             parents, words = np.divmod(chosen, candidates.shape[1])
             live = [[*live[parent], word] for parent, word in zip(parents.tolist(), words.tolist(), strict=True)]
-            contexts, totals = self.scorer.advance(contexts, parents, words), candidates.ravel()[chosen]
-        return [words for _, words in finished]
+            contexts = self.scorer.advance(contexts, parents, words)
+        return [words for _, words in finished[:count]]

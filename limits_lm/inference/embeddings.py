@@ -1,17 +1,52 @@
-"""Word vectors and layer states of a whole file, as one `.npz` written in bounded memory."""
+"""Word vectors and layer states: a word's neighbours, and a whole file as one `.npz` written in bounded memory."""
 
+import itertools
 import shutil
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from limits_lm.errors import UserError
+from limits_lm.inference.decoding import best
+from limits_lm.inference.results import EmbeddedText, Embedding, Neighbors
+from limits_lm.text.tokenising import START, Sentences, canonical
+from limits_lm.text.vocabulary import SPECIALS
+
+if TYPE_CHECKING:
+    from limits_lm.inference.neural import NeuralScorer
 
 
-def write_embeddings(sentences: Iterable[dict[str, Any]], path: Path) -> dict[str, Any]:
+def neighbors(scorer: "NeuralScorer", word: str, top: int) -> Neighbors:
+    if not isinstance(word, str):
+        raise UserError(f"neighbors takes one word, not {word!r:.60}")
+    word, vocabulary = canonical(word), scorer.vocabulary
+    own = vocabulary.index.get(word)
+    if own is None and not scorer.spells_inputs:
+        raise UserError(f"{word!r} is not in the vocabulary, and only a char-CNN model has a vector for any string")
+    (vector,) = scorer.word_vectors([word])
+    cosines = scorer.unit_vectors @ (vector / (np.linalg.norm(vector) + 1e-12))
+    ids = [id for id in best(cosines, top + len(SPECIALS) + 1).tolist() if id >= len(SPECIALS) and id != own][:top]
+    return {"words": [vocabulary.words[id] for id in ids], "cosines": cosines[ids].tolist()}
+
+
+def embed(scorer: "NeuralScorer", blocks: Iterable[Sentences]) -> Iterator[Embedding]:
+    for block in filter(None, blocks):
+        text = scorer.vocabulary.encode(block)
+        tokens = [[START, *words] for words in block]
+        distinct = {word: row for row, word in enumerate(dict.fromkeys(itertools.chain.from_iterable(tokens)))}
+        vectors = scorer.word_vectors(list(distinct))
+        for words, states in zip(tokens, np.split(scorer.layer_states(text), text.starts[1:]), strict=True):
+            yield {
+                "tokens": words,
+                "word_vectors": vectors[[distinct[word] for word in words]],
+                "layers": states.swapaxes(0, 1),
+            }
+
+
+def write_embeddings(sentences: Iterable[Embedding], path: Path) -> EmbeddedText:
     """`path` lies in scratch space. Each array has a row for each token; `sentence_ids` count lines from 1."""
     drafts = {name: path.with_name(f"{path.name}.{name}") for name in ("word_vectors", "layers")}
     shapes: dict[str, tuple[int, ...]] = {}

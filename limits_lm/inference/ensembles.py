@@ -2,19 +2,20 @@
 
 import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from limits_lm.errors import UserError
-from limits_lm.inference.loading import is_named, load, locate
-from limits_lm.inference.mixture import ids_in, write_members
+from limits_lm.inference.arguments import model_names
+from limits_lm.inference.loading import load
+from limits_lm.inference.locating import Member, is_named, locate, model_checksum, write_members
+from limits_lm.inference.mixture import ids_in
 from limits_lm.inference.perplexity import perplexity, text_logprobs
+from limits_lm.inference.results import EnsembleWeights
 from limits_lm.storage.bundles import seal_bundle
 from limits_lm.storage.outputs import PathLike, new_folder
-from limits_lm.text.sources import Sources, read_sources
+from limits_lm.text.sources import Sources, find_sources, read_sources
 from limits_lm.text.tokenising import Sentences
 
 
@@ -31,45 +32,55 @@ def fit_weights(logprobs: np.ndarray) -> np.ndarray:
 
 
 def ensemble(
-    models: Sequence[PathLike],
+    models: Iterable[PathLike],
     out: PathLike,
     *,
     fit: Sources | None = None,
-    raw: bool = False,
+    raw: bool | None = None,
     encoding: str = "utf-8",
     carry_state: bool = False,
-) -> dict[str, Any]:
-    """Writes an ensemble that refers to its members by relative path. Returns `weights`, in the order of `models`."""
-    if isinstance(models, str | os.PathLike) or not models:
-        raise UserError("an ensemble needs a list of models")
-    home = Path(out).resolve()
-    names = [
-        str(name) if is_named(name) else Path(os.path.relpath(locate(name).resolve(), home)).as_posix()
-        for name in models
-    ]
+) -> EnsembleWeights:
+    """Writes to the new folder `out` a linear mixture of models that have the same words, and returns their weights.
+
+    The weights are equal, or are fitted on the validation text `fit`. The ensemble reads text as its first member
+    does. It refers to each member by its relative path and a checksum, and does not open once a member has changed.
+    """
+    names, sources = model_names(models), [] if fit is None else find_sources(fit)
+    places = [locate(name) for name in names]
+    checksums = [model_checksum(place) for place in places]
     text: list[Sentences] = []
     logprobs = []
     with new_folder(out) as folder:
-        for index, name in enumerate(models):
+        for index, name in enumerate(names):
             member = load(name)
             if not index:
-                vocabulary, facts = (
-                    member.vocabulary,
-                    {key: value for key, value in member.facts.items() if key == "data"},
-                )
-                text = list(member.tokenise(read_sources(fit, encoding), raw)) if fit else []
+                vocabulary = member.vocabulary
+                facts = {key: value for key, value in member.facts.items() if key == "data"}
+                text = list(member.segmenter(raw).running(read_sources(sources, encoding)))
             ids_in(member.vocabulary, vocabulary, str(name))
-            if fit:
+            if fit is not None:
                 logprobs.append(text_logprobs(member.scorer, text, carry_state))
             del member
             gc.collect()  # one member in memory at a time
-        weights = fit_weights(np.array(logprobs)) if fit else np.full(len(models), 1 / len(models))
-        result: dict[str, Any] = {"weights": weights.tolist()}
-        if fit:
-            mixed = np.log(weights @ np.exp(logprobs - np.max(logprobs, axis=0))) + np.max(logprobs, axis=0)
-            result["fit_perplexity"] = perplexity(mixed.sum(), len(mixed))
-            result["member_perplexities"] = [perplexity(scores.sum(), len(scores)) for scores in logprobs]
-        write_members(folder, names, result["weights"])
+        result: EnsembleWeights = (
+            _fitted(np.array(logprobs)) if logprobs else {"weights": [1 / len(names)] * len(names)}
+        )
+        references = [_reference(name, place, Path(out)) for name, place in zip(names, places, strict=True)]
+        write_members(folder, list(map(Member, references, result["weights"], checksums)))
         vocabulary.save(folder)
         seal_bundle(folder, "ensemble", facts | {"training": result})
     return result
+
+
+def _reference(name: PathLike, place: Path, home: Path) -> str:
+    return str(name) if is_named(name) else Path(os.path.relpath(place.resolve(), home.resolve())).as_posix()
+
+
+def _fitted(logprobs: np.ndarray) -> EnsembleWeights:
+    weights, highest = fit_weights(logprobs), logprobs.max(axis=0)
+    mixed = np.log(weights @ np.exp(logprobs - highest)) + highest
+    return {
+        "weights": weights.tolist(),
+        "fit_perplexity": perplexity(mixed.sum(), len(mixed)),
+        "member_perplexities": [perplexity(scores.sum(), len(scores)) for scores in logprobs],
+    }

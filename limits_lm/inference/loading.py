@@ -1,86 +1,87 @@
 """`load`: a bundle, a run, an ARPA file, `builtin` or `hf://owner/name` becomes a `Model`."""
 
+import functools
 import os
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from limits_lm.errors import UserError
+from limits_lm.inference import workers
 from limits_lm.inference.backoff import NgramScorer
-from limits_lm.inference.mixture import MEMBERS_FILE, Mixture
+from limits_lm.inference.locating import is_named as is_named
+from limits_lm.inference.locating import locate as locate
+from limits_lm.inference.locating import model_checksum, read_members
+from limits_lm.inference.mixture import Mixture
 from limits_lm.inference.model import Model
 from limits_lm.inference.scorer import Scorer
 from limits_lm.ngram.arpa import read_arpa
 from limits_lm.ngram.table import Table
 from limits_lm.storage.arrays import HASH_ON_OPEN_BYTES
-from limits_lm.storage.manifest import MANIFEST, Manifest, check_files, read_json, read_manifest
+from limits_lm.storage.manifest import check_files, read_manifest
 from limits_lm.storage.outputs import PathLike
-from limits_lm.text.sources import HUB
+from limits_lm.text.segmenting import ARPA_DATA
 from limits_lm.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from limits_lm.config import Precision
 
-BUILTIN = "builtin"
 FACTS = ("data", "training", "measured")
-
-
-def is_named(model: PathLike) -> bool:
-    """Whether it is found by name on any machine. A folder called `builtin` is written `./builtin`."""
-    return isinstance(model, str) and (model == BUILTIN or model.startswith(HUB))
-
-
-def locate(model: PathLike) -> Path:
-    if not is_named(model):
-        path = Path(model).expanduser()
-        if not path.exists():
-            raise UserError(f"no model at {model}; give a bundle, a run, an ARPA file, {BUILTIN} or {HUB}owner/name")
-        return path
-    if model == BUILTIN:
-        return Path(__file__).parents[1] / BUILTIN
-    if not (hub := re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@(.+))?", os.fspath(model))):
-        raise UserError(f"{model} is not of the form {HUB}OWNER/NAME[@REVISION]")
-    import huggingface_hub
-
-    try:
-        # The manifest comes first, so that someone else's kind of model is refused before it is downloaded.
-        huggingface_hub.hf_hub_download(hub[1], MANIFEST, revision=hub[2])
-        return Path(huggingface_hub.snapshot_download(hub[1], revision=hub[2]))
-    except Exception as error:  # the Hub's client and its transport share no base class
-        raise UserError(f"cannot download the bundle {model}: {error}") from error
 
 
 def load(
     model: PathLike, *, precision: "Precision" = "float32", language: str | None = None, encoding: str = "utf-8"
 ) -> Model:
-    """A run means its best checkpoint on validation text, or else its last.
+    """Opens a bundle, a run, an ARPA file, `builtin` or `hf://owner/name[@revision]`. It runs no code of the model's.
 
-    `language` is for `raw` text, by default that of the model's corpus. `encoding` is an ARPA file's.
+    A run means its best checkpoint on validation text, or else its last. `language` is that of the prose to be scored,
+    by default that of the model's corpus. `encoding` is for the words of an ARPA file that are not UTF-8.
     """
     path = locate(model)
+    checksum = model_checksum(path)
+    scorer, facts = _open(path, precision, encoding)
+    return Model(scorer, facts, language, functools.partial(_reopen, path.resolve(), checksum, precision, encoding))
+
+
+def _reopen(path: Path, checksum: str, precision: "Precision", encoding: str) -> Scorer:
+    return _open_once(os.getpid(), path, checksum, precision, encoding)
+
+
+@functools.lru_cache(maxsize=4)
+def _open_once(process: int, path: Path, checksum: str, precision: "Precision", encoding: str) -> Scorer:
+    """A pool sends the model again with every task."""
+    scorer, _ = _open(locate(path), precision, encoding)
+    if model_checksum(path) != checksum:
+        raise UserError(f"{path} has changed since it was loaded, so a worker cannot use it; export it, and load that")
+    return scorer
+
+
+def _open(path: Path, precision: "Precision", encoding: str) -> tuple[Scorer, dict[str, Any]]:
     if not path.is_dir():
-        return Model(NgramScorer(*read_arpa(path, encoding)), {}, language)
+        return NgramScorer(*read_arpa(path, encoding)), {"data": dict(ARPA_DATA)}
     manifest = read_manifest(path, "bundle", "run")
     check_files(path, manifest, HASH_ON_OPEN_BYTES if manifest.get("kind") == "n-gram" else float("inf"))
     facts = {key: manifest[key] for key in FACTS if key in manifest}
-    return Model(_scorer(path, manifest, facts, precision), facts, language)
-
-
-def _scorer(path: Path, manifest: Manifest, facts: dict[str, Any], precision: "Precision") -> Scorer:
     vocabulary = Vocabulary.load(path)
     if manifest.get("kind") == "n-gram":
-        return NgramScorer(Table.open(path), vocabulary)
+        return NgramScorer(Table.open(path), vocabulary), facts
     if manifest.get("kind") == "ensemble":
-        listed = read_json(path / MEMBERS_FILE)
-        names = [
-            entry["model"] if is_named(entry["model"]) else str(path.resolve() / entry["model"]) for entry in listed
-        ]
-        for name in names:
-            if not is_named(name) and not os.path.exists(name):
-                raise UserError(f"the ensemble {path} misses its member {os.path.normpath(name)}; move them together")
-        members = [(name, load(name, precision=precision).scorer) for name in names]
-        return Mixture(vocabulary, members, [entry["weight"] for entry in listed])
+        return _open_ensemble(path, vocabulary, precision), facts
+    if workers.needs_helper():
+        remote = workers.RemoteScorer(path, precision, vocabulary)
+        return remote, remote.facts
 
     from limits_lm.inference.neural_loading import open_neural  # only a neural model needs JAX
 
-    return open_neural(path, manifest, vocabulary, facts, precision)
+    return open_neural(path, manifest, vocabulary, facts, precision), facts
+
+
+def _open_ensemble(path: Path, vocabulary: Vocabulary, precision: "Precision") -> Mixture:
+    members, opened = read_members(path), []
+    for member in members:
+        name = member.name(path)
+        place = locate(name)
+        member.check(place, path)
+        opened.append((name, _open(place, precision, "utf-8")[0]))
+        if place.is_dir():
+            member.check(place, path)  # a live run may have saved a better checkpoint meanwhile
+    return Mixture(vocabulary, opened, [member.weight for member in members])

@@ -1,172 +1,310 @@
-"""`Model`: everything that can be done with a trained model, written once above the scorer interface."""
+"""`Model`: everything that can be done with a trained model. The work itself is done above the scorer interface."""
 
-import dataclasses
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, cast
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from limits_lm.errors import UserError
-from limits_lm.inference import perplexity, scores
-from limits_lm.inference.decoding import Decoder, Sampler, best
-from limits_lm.inference.embeddings import write_embeddings
+from limits_lm.inference import embeddings, formats, next_words, perplexity, results, states, surprisal, workers
+from limits_lm.inference.arguments import at_least, blocks_of, several, strings
+from limits_lm.inference.decoding import Decoder, Sampler
+from limits_lm.inference.documents import document_scores
+from limits_lm.inference.filtering import Filter
 from limits_lm.inference.pairs import accuracy, read_pairs
 from limits_lm.inference.scorer import Scorer
-from limits_lm.inference.scores import Score
+from limits_lm.inference.scores import Score, Scoring
+from limits_lm.inference.states import State
+from limits_lm.inference.unknown_words import Unknown
 from limits_lm.storage.outputs import PathLike, new_file
-from limits_lm.text.reading import Lines
-from limits_lm.text.sources import Sources, read_sources
-from limits_lm.text.tokenising import START, Sentences, Tokeniser, canonical
-from limits_lm.text.vocabulary import SPECIALS, START_ID, UNKNOWN_ID
+from limits_lm.text.records import Records
+from limits_lm.text.segmenting import Segmenter
+from limits_lm.text.sources import Sources, find_sources, read_documents, read_sources
+from limits_lm.text.tables import read_table
+from limits_lm.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from limits_lm.inference.neural import NeuralScorer
 
-Format = Literal["jsonl", "lm-zoo", "kaldi"]
-_LINES_A_BLOCK = 4096
-
-
-def _blocks_of(sentences: Iterable[str] | str) -> Iterator[Lines]:
-    if isinstance(sentences, str):
-        raise UserError("expected a list of sentences, not one string; for a file, use the method that ends in _file")
-    remaining, first = iter(sentences), 1
-    while texts := list(itertools.islice(remaining, _LINES_A_BLOCK)):
-        yield Lines(texts, "the text", first)
-        first += len(texts)
-
-
-def _at_least(minimum: int, **values: int | None) -> None:
-    for name, value in values.items():
-        if value is not None and value < minimum:
-            raise UserError(f"{name.replace('_', '-')} must be at least {minimum}, not {value}")
-
 
 class Model:
-    """Text is tokenised, with spaces between words, unless `raw` is set. Log-probabilities are in nats."""
+    """A neural, n-gram or ensemble model, from `limits_lm.load`. Log-probabilities are in nats.
 
-    def __init__(self, scorer: Scorer, facts: dict[str, Any], language: str | None = None) -> None:
-        """`facts` say how it was made: `data`, `training` and `measured`, where known."""
-        self.scorer, self.facts, self.vocabulary = scorer, facts, scorer.vocabulary
-        self.language = language or facts.get("data", {}).get("language", "en")
+    These arguments mean the same in every method that has them:
 
-    def info(self) -> dict[str, Any]:
-        return self.scorer.describe() | {"vocab_size": len(self.vocabulary)} | self.facts
+    - `raw`: by default, text is read as the model's corpus was. True tokenises it, and False takes its spaces as given.
+    - `unknown`: with "spelled", an unknown word costs `<UNK>` times the probability of its spelling. With "class", it
+      gets the whole probability of `<UNK>`. The default is "spelled", except for a model from an ARPA file.
+    - `encoding` is that of text files which have no byte-order mark.
 
-    def tokenise(self, blocks: Iterable[Lines], raw: bool) -> Iterator[Sentences]:
-        return map(Tokeniser(raw, self.language), blocks)
+    A model can be used in, and sent to, the workers of `multiprocessing` or `datasets.map`.
+    """
 
-    def _words(self, text: str, raw: bool) -> list[str]:
-        return next(self.tokenise([Lines([text], "the text")], raw))[0]
+    def __init__(
+        self,
+        scorer: Scorer,
+        facts: dict[str, Any],
+        language: str | None = None,
+        reopen: Callable[[], Scorer] | None = None,
+    ) -> None:
+        """`facts` are `data`, `training` and `measured`, where known. `reopen` gives the scorer in another process."""
+        self._scorer, self.facts = workers.PerProcess(scorer, reopen), facts
+        self.language: str = language or facts.get("data", {}).get("language", "en")
 
-    def _scores(
-        self, blocks: Iterable[Sentences], batch_size: int | None = None, normalize: bool = True
-    ) -> Iterator[Score]:
-        _at_least(1, batch_size=batch_size)
-        for block in filter(None, blocks):
-            size = batch_size or len(block)
-            for sentences in (block[start : start + size] for start in range(0, len(block), size)):
-                text = self.vocabulary.encode(sentences)
-                yield from scores.split_scores(
-                    sentences, text, perplexity.finite_logprobs(self.scorer, text, normalize)
-                )
+    @property
+    def scorer(self) -> Scorer:
+        return self._scorer.get()
 
-    def stream(
-        self, sentences: Iterable[str], *, raw: bool = False, batch_size: int | None = None, unnormalized: bool = False
-    ) -> Iterator[Score]:
-        """A score for each sentence, blank ones included, in order and in bounded memory."""
-        return self._scores(self.tokenise(_blocks_of(sentences), raw), batch_size, not unnormalized)
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The model's `words`, and the `index` of each."""
+        return self.scorer.vocabulary
+
+    def segmenter(self, raw: bool | None) -> Segmenter:
+        return Segmenter(self.facts.get("data"), self.vocabulary, raw=raw, language=self.language)
+
+    def neural(self, purpose: str) -> "NeuralScorer":
+        if (kind := self.scorer.describe()["kind"]) != "neural":
+            raise UserError(f"{purpose} needs a neural model, not an {kind} model")
+        return cast("NeuralScorer", self.scorer)
+
+    def info(self) -> results.ModelInfo:
+        """Returns the model's kind and size, and what is recorded of its data and its training."""
+        return cast(results.ModelInfo, self.scorer.describe() | {"vocab_size": len(self.vocabulary)} | self.facts)
+
+    # Sentences
 
     def score(
-        self, sentences: Iterable[str], *, raw: bool = False, batch_size: int | None = None, unnormalized: bool = False
+        self,
+        sentences: Iterable[str],
+        *,
+        raw: bool | None = None,
+        unknown: Unknown | None = None,
+        batch_size: int | None = None,
+        unnormalized: bool = False,
     ) -> list[Score]:
-        return list(self.stream(sentences, raw=raw, batch_size=batch_size, unnormalized=unnormalized))
+        """Returns a score for each sentence, in order, blank ones included.
+
+        `batch_size` is the most sentences to score together, and does not change their scores. `unnormalized` skips
+        the sum over the vocabulary, which suits a model that was trained with `head.self_normalization`.
+        """
+        return list(self.stream(sentences, raw=raw, unknown=unknown, batch_size=batch_size, unnormalized=unnormalized))
+
+    def stream(
+        self,
+        sentences: Iterable[str],
+        *,
+        raw: bool | None = None,
+        unknown: Unknown | None = None,
+        batch_size: int | None = None,
+        unnormalized: bool = False,
+    ) -> Iterator[Score]:
+        """Yields what `score` returns, in memory that does not grow with the number of sentences."""
+        scoring = Scoring(self.scorer, unknown, batch_size, not unnormalized)
+        return itertools.chain.from_iterable(map(scoring.scores, map(self.segmenter(raw).lines, blocks_of(sentences))))
 
     def score_file(
         self,
         text: Sources,
-        format: Format = "jsonl",
+        format: formats.Format = "jsonl",
         *,
-        raw: bool = False,
+        column: str | None = None,
+        raw: bool | None = None,
+        unknown: Unknown | None = None,
         encoding: str = "utf-8",
         batch_size: int | None = None,
         unnormalized: bool = False,
     ) -> Iterator[str]:
-        """The output of `limits-lm score`, a block of lines at a time."""
-        if format not in ("jsonl", "lm-zoo", "kaldi"):
-            raise UserError(f"unknown format {format!r}; choose from jsonl, lm-zoo, kaldi")
-        tokenise, numbers, blocks = Tokeniser(raw, self.language), itertools.count(1), read_sources(text, encoding)
-        if format == "lm-zoo":
-            yield scores.LM_ZOO_HEADER
-        for lines in blocks:
-            if format == "kaldi":
-                keys, hypotheses = zip(*([*line.split(None, 1), "", ""][:2] for line in lines.texts), strict=True)
-                lines = dataclasses.replace(lines, texts=list(hypotheses))
-            results = self._scores([tokenise(lines)], batch_size, not unnormalized)
-            if format == "kaldi":
-                yield "".join(map(scores.kaldi_line, results, keys))
-            else:
-                yield "".join(
-                    map(scores.json_line, results) if format == "jsonl" else map(scores.lm_zoo_rows, results, numbers)
-                )
+        """Yields the output of `limits-lm score`, many lines at a time: a result for each line, or for each record.
+
+        `column` is the field of a record that holds its text, by default `text`.
+        """
+        if format not in formats.WRITERS:
+            raise UserError(f"unknown format {format!r}; choose from {', '.join(formats.WRITERS)}")
+        scoring = Scoring(self.scorer, unknown, batch_size, not unnormalized)
+        return formats.WRITERS[format](scoring, self.segmenter(raw), read_documents(text, encoding, column))
 
     def evaluate(
         self,
         sentences: Iterable[str],
         *,
-        raw: bool = False,
+        raw: bool | None = None,
         carry_state: bool = False,
         sample: float | None = None,
         seed: int = 0,
-    ) -> dict[str, Any]:
-        """`perplexity`, `sentences`, `tokens` and `oov`. With `sample`, an estimate and its interval."""
-        return perplexity.evaluate(self.scorer, self.tokenise(_blocks_of(sentences), raw), carry_state, sample, seed)
+    ) -> results.Evaluation:
+        """Returns the perplexity of the sentences. Blank ones are left out.
+
+        With `carry_state` they are one stream, as in the paper. With `sample`, the sum over the vocabulary is taken
+        for that share of the tokens only, and the result is an estimate with an interval.
+        """
+        blocks = map(self.segmenter(raw).lines, blocks_of(sentences))
+        return perplexity.evaluate(self.scorer, blocks, carry_state, sample, seed)
 
     def evaluate_file(
         self,
         text: Sources,
         *,
-        raw: bool = False,
+        raw: bool | None = None,
         encoding: str = "utf-8",
         carry_state: bool = False,
         sample: float | None = None,
         seed: int = 0,
-    ) -> dict[str, Any]:
-        return perplexity.evaluate(
-            self.scorer, self.tokenise(read_sources(text, encoding), raw), carry_state, sample, seed
+    ) -> results.Evaluation:
+        """Does as `evaluate` for files, which are read as `prepare` reads them: a book is split into sentences."""
+        blocks = self.segmenter(raw).running(read_sources(text, encoding))
+        return perplexity.evaluate(self.scorer, blocks, carry_state, sample, seed)
+
+    def pairs(
+        self, files: Sources, *, raw: bool | None = None, unknown: Unknown | None = None, encoding: str = "utf-8"
+    ) -> results.PairsAccuracy:
+        """Returns how often the good sentence of a BLiMP-style pair is the likelier, overall and by phenomenon."""
+        phenomena, sentences = read_pairs(files, encoding)
+        totals = np.array([score.logprob_nats for score in self.stream(sentences, raw=raw, unknown=unknown)])
+        return accuracy(phenomena, totals[0::2] - totals[1::2])
+
+    # Documents
+
+    def score_documents(
+        self, documents: Iterable[str], *, raw: bool | None = None, unknown: Unknown | None = None
+    ) -> Iterator[results.DocumentScore]:
+        """Yields a score for each document. A document is split into sentences, each of which is scored on its own."""
+        scoring, segmenter = Scoring(self.scorer, unknown), self.segmenter(raw)
+        return itertools.chain.from_iterable(
+            document_scores(scoring, segmenter, Records.of_documents(block), block.first)
+            for block in blocks_of(documents, "documents", 256)
         )
 
-    def continuation_logprob(self, prefix: str, continuation: str, *, raw: bool = False, end: bool = False) -> float:
-        """Of the words of `continuation` after `prefix`; with `end`, of the sentence then ending too."""
-        before = self._words(prefix, raw)
-        (score,) = self._scores([[before + self._words(continuation, raw)]])
-        return sum(score.token_logprobs_nats[len(before) : None if end else -1], 0.0)
+    def filter_file(
+        self,
+        documents: Sources,
+        out: PathLike,
+        *,
+        max_bits_per_byte: float | None = None,
+        keep: float | None = None,
+        column: str | None = None,
+        raw: bool | None = None,
+        unknown: Unknown | None = None,
+        encoding: str = "utf-8",
+    ) -> results.Filtered:
+        """Writes the likely records or lines, unchanged and in order, to the new file `out`; `-` is standard output.
 
-    def next_logprobs(self, prefix: str = "", *, raw: bool = False) -> np.ndarray:
-        """Of each of `vocabulary.words` after `prefix`."""
-        return self._after(self._words(prefix, raw))
+        Give either a limit, `max_bits_per_byte`, or the share of the records to `keep`.
+        """
+        read = functools.partial(read_documents, encoding=encoding, column=column, verbatim=True)
+        job = Filter(Scoring(self.scorer, unknown), self.segmenter(raw), find_sources(documents), read)
+        return job.run(out, encoding, max_bits_per_byte, keep)
 
-    def _after(self, words: list[str]) -> np.ndarray:
-        return np.array(self.scorer.next_logprobs(self.scorer.begin(self.vocabulary.encode([words])))[0], np.float64)
+    # Reading times
 
-    def candidate_logprobs(self, prefix: str, words: Sequence[str], *, raw: bool = False) -> list[float]:
-        """Of each of `words` after one `prefix`. An unknown word gets that of `<UNK>`."""
-        if several := [word for word in words if len(word.split()) != 1]:
-            raise UserError(f"a candidate is one word, not {several[0]!r}; use continuation_logprob for more")
-        ids = self.vocabulary.lexicon_of([canonical(word.strip()) for word in words]).ids
-        return list(self.next_logprobs(prefix, raw=raw)[ids].tolist())
+    def surprisal(
+        self,
+        cells: Iterable[str],
+        groups: Iterable[Hashable] | None = None,
+        *,
+        end: bool = True,
+        raw: bool | None = None,
+        unknown: Unknown | None = None,
+    ) -> list[results.Surprisal]:
+        """Returns the surprisal and entropy of each cell: a word or a region of running text, with its punctuation.
 
-    def predict(self, prefix: str = "", top: int = 10, *, complete: bool = False, raw: bool = False) -> dict[str, Any]:
-        """The likeliest next `words` and their `logprobs_nats`. With `complete`, the last word is half typed."""
-        _at_least(1, top=top)
+        `groups` gives each cell's item or story, and context runs through all the sentences of a group. Without it,
+        each sentence stands alone. A sentence's last cell also pays for `</S>`, unless `end` is false.
+        """
+        texts, labels = strings(cells, "cells"), None if groups is None else list(several(groups, "groups"))
+        if labels is not None and len(labels) != len(texts):
+            raise UserError(f"there are {len(texts):,} cells, but {len(labels):,} groups; give a group for each cell")
+        return surprisal.surprisals(Scoring(self.scorer, unknown), self.segmenter(raw), texts, labels, end)
+
+    def surprisal_file(
+        self,
+        table: PathLike,
+        column: str,
+        *,
+        group: str | Iterable[str] = (),
+        end: bool = True,
+        exact_cells: bool = False,
+        raw: bool | None = None,
+        unknown: Unknown | None = None,
+        encoding: str = "utf-8",
+    ) -> str:
+        """Returns the text of a CSV or TSV file with what `surprisal` gives for its `column`, in three new columns.
+
+        `group` names the column, or columns, that tell its items apart. A cell that a spreadsheet would run as a
+        formula gets an apostrophe before it, unless `exact_cells` is set.
+        """
+        rows, names = (
+            read_table(table, column, encoding),
+            [group] if isinstance(group, str) else strings(group, "names"),
+        )
+        surprisal.refuse_taken_names(rows)
+        cells = rows.column(column)
+        groups = surprisal.table_groups(rows, cells, names) if names else None
+        return surprisal.extended_table(
+            rows, self.surprisal(cells, groups, end=end, raw=raw, unknown=unknown), exact_cells
+        )
+
+    # A word at a time
+
+    def start(self) -> State:
+        """Returns the state at the start of a sentence."""
+        return State(self, self.scorer.start())
+
+    def step(self, state: State, word: str, *, unknown: Unknown | None = None) -> tuple[float, State]:
+        """Returns the log-probability of one token after `state`, and the state after it. `state` stays as it was.
+
+        The token `</S>` ends the sentence, and leads back to the start.
+        """
+        (logprob,), (after,) = states.step(self, Scoring(self.scorer, unknown), [state], [word])
+        return logprob, after
+
+    def step_batch(
+        self, before: Iterable[State], words: Iterable[str], *, unknown: Unknown | None = None
+    ) -> tuple[list[float], list[State]]:
+        """Does as `step` for each state and its own word. A neural model is much faster this way."""
+        return states.step(
+            self, Scoring(self.scorer, unknown), list(several(before, "states")), strings(words, "words")
+        )
+
+    # After a prefix
+
+    def continuation_logprob(
+        self,
+        prefix: str,
+        continuation: str,
+        *,
+        raw: bool | None = None,
+        unknown: Unknown | None = None,
+        end: bool = False,
+    ) -> float:
+        """Returns the log-probability of `continuation` after `prefix`; with `end`, of the sentence then ending too."""
+        before, words = map(self.segmenter(raw).line, strings([prefix, continuation], "a prefix and its continuation"))
+        return next_words.continuation_logprobs(Scoring(self.scorer, unknown), before, [words], end)[0]
+
+    def candidate_logprobs(
+        self, prefix: str, words: Iterable[str], *, raw: bool | None = None, unknown: Unknown | None = None
+    ) -> list[float]:
+        """Returns the log-probability of each of `words` after one `prefix`. A word such as `don't` is tokenised."""
+        segmenter = self.segmenter(raw)
+        candidates = [next_words.word_tokens(self.scorer, segmenter, word) for word in strings(words, "words")]
+        return next_words.candidate_logprobs(Scoring(self.scorer, unknown), self._words(prefix, raw), candidates)
+
+    def next_logprobs(self, prefix: str | State = "", *, raw: bool | None = None) -> np.ndarray:
+        """Returns the log-probability of each of `vocabulary.words` after `prefix`, which is text or a state."""
+        if isinstance(prefix, State):
+            return np.array(self.scorer.next_logprobs(states.context_of(prefix, self))[0], np.float64)
+        return next_words.logprobs_after(self.scorer, self._words(prefix, raw))
+
+    def predict(
+        self, prefix: str = "", top: int = 10, *, complete: bool = False, raw: bool | None = None
+    ) -> results.Prediction:
+        """Returns the `top` likeliest next words. With `complete`, the last word of `prefix` is half typed."""
+        at_least(1, top=top)
         words = self._words(prefix, raw)
         typed = words.pop() if complete and words and not prefix[-1].isspace() else ""
-        logprobs = self._after(words)
-        logprobs[[START_ID, UNKNOWN_ID]] = -np.inf
-        if typed:
-            logprobs[[not word.startswith(typed) for word in self.vocabulary.words]] = -np.inf
-        ids = [id for id in best(logprobs, top).tolist() if logprobs[id] > -np.inf]
-        return {"words": [self.vocabulary.words[id] for id in ids], "logprobs_nats": logprobs[ids].tolist()}
+        return next_words.likeliest(self.scorer, words, typed, top)
 
     def generate(
         self,
@@ -178,64 +316,47 @@ class Model:
         top_k: int | None = None,
         top_p: float = 1.0,
         beam: int | None = None,
+        length_penalty: float = 1.0,
         max_words: int = 100,
         allow_unk: bool = False,
-        raw: bool = False,
+        raw: bool | None = None,
     ) -> list[str]:
-        """Sentences that start with `prefix`: sampled, greedy at temperature 0, or the best of a beam search."""
-        _at_least(1, count=count, beam=beam, max_words=max_words)
-        _at_least(0, seed=seed)
+        """Returns `count` sentences that start with `prefix`: sampled, greedy at temperature 0, or from a `beam`.
+
+        A beam search ranks sentences by their log-probability divided by `tokens ** length_penalty`.
+        """
+        at_least(1, count=count, beam=beam, max_words=max_words)
+        at_least(0, seed=seed, length_penalty=length_penalty)
         words, sampler = self._words(prefix, raw), Sampler(temperature, top_k, top_p)
         if beam and sampler != Sampler():
             raise UserError("--beam does not sample, so it cannot go with --temperature, --top-k or --top-p")
+        if not beam and length_penalty != 1:
+            raise UserError("--length-penalty ranks the sentences of a beam search, so it needs --beam")
         decoder = Decoder(self.scorer, self.vocabulary.encode([words]), max_words, allow_unk)
-        if beam == 1:
-            beam, count, sampler = None, 1, Sampler(temperature=0)
-        endings = decoder.beam(count, beam) if beam else decoder.sample(count, sampler, seed)
+        endings = decoder.beam(count, beam, length_penalty) if beam else decoder.sample(count, sampler, seed)
         return [" ".join(words + [self.vocabulary.words[id] for id in ending]) for ending in endings]
 
-    def pairs(self, files: Sources, *, raw: bool = False, encoding: str = "utf-8") -> dict[str, Any]:
-        """How often the good sentence of each BLiMP-style pair is the likelier, overall and for each phenomenon."""
-        phenomena, sentences = read_pairs(files, encoding)
-        totals = np.array([score.logprob_nats for score in self.stream(sentences, raw=raw)])
-        return accuracy(phenomena, totals[0::2] - totals[1::2])
+    def _words(self, prefix: str, raw: bool | None) -> list[str]:
+        if not isinstance(prefix, str):
+            raise UserError(f"a prefix is one string, with spaces between its words, not {prefix!r:.60}")
+        return self.segmenter(raw).line(prefix)
 
-    def neural(self, purpose: str) -> "NeuralScorer":
-        if (kind := self.scorer.describe()["kind"]) != "neural":
-            raise UserError(f"{purpose} needs a neural model, not an {kind} model")
-        return cast("NeuralScorer", self.scorer)
+    # Vectors
 
-    def neighbors(self, word: str, top: int = 10) -> dict[str, Any]:
-        """The vocabulary's nearest `words` to any string, by the `cosines` of their input vectors."""
-        _at_least(1, top=top)
-        scorer, word = self.neural("neighbors"), canonical(word)
-        own = self.vocabulary.index.get(word)
-        if own is None and not scorer.spells_inputs:
-            raise UserError(f"{word!r} is not in the vocabulary, and only a char-CNN model has a vector for any string")
-        (vector,) = scorer.word_vectors([word])
-        cosines = scorer.unit_vectors @ (vector / (np.linalg.norm(vector) + 1e-12))
-        ids = [id for id in best(cosines, top + len(SPECIALS) + 1).tolist() if id >= len(SPECIALS) and id != own][:top]
-        return {"words": [self.vocabulary.words[id] for id in ids], "cosines": cosines[ids].tolist()}
+    def neighbors(self, word: str, top: int = 10) -> results.Neighbors:
+        """Returns the words whose input vectors are nearest to that of `word`. A char-CNN model takes any string."""
+        at_least(1, top=top)
+        return embeddings.neighbors(self.neural("neighbors"), word, top)
 
-    def embed(self, sentences: Iterable[str], *, raw: bool = False) -> list[dict[str, Any]]:
-        """For each: `tokens` (`<S>` first), `word_vectors` [tokens, width] and `layers` [layers, tokens, width]."""
-        return list(self._embeddings(self.tokenise(_blocks_of(sentences), raw)))
+    def embed(self, sentences: Iterable[str], *, raw: bool | None = None) -> list[results.Embedding]:
+        """Returns, for each sentence, each token's input vector and the output of each layer after reading it."""
+        return list(embeddings.embed(self.neural("embed"), map(self.segmenter(raw).lines, blocks_of(sentences))))
 
-    def embed_file(self, text: Sources, out: PathLike, *, raw: bool = False, encoding: str = "utf-8") -> dict[str, Any]:
+    def embed_file(
+        self, text: Sources, out: PathLike, *, raw: bool | None = None, encoding: str = "utf-8"
+    ) -> results.EmbeddedText:
         """Writes `tokens`, `sentence_ids`, `word_vectors` and `layers` [tokens, layers, width] to a new `.npz` file."""
+        scorer, segmenter = self.neural("embed"), self.segmenter(raw)
         with new_file(out) as path:
-            return write_embeddings(self._embeddings(self.tokenise(read_sources(text, encoding), raw)), path)
-
-    def _embeddings(self, blocks: Iterable[Sentences]) -> Iterator[dict[str, Any]]:
-        scorer = self.neural("embed")
-        for block in filter(None, blocks):
-            text = self.vocabulary.encode(block)
-            tokens = [[START, *words] for words in block]
-            distinct = {word: row for row, word in enumerate(dict.fromkeys(itertools.chain.from_iterable(tokens)))}
-            vectors = scorer.word_vectors(list(distinct))
-            for words, states in zip(tokens, np.split(scorer.layer_states(text), text.starts[1:]), strict=True):
-                yield {
-                    "tokens": words,
-                    "word_vectors": vectors[[distinct[word] for word in words]],
-                    "layers": states.swapaxes(0, 1),
-                }
+            blocks = (segmenter.lines(records.lines) for records in read_documents(text, encoding))
+            return embeddings.write_embeddings(embeddings.embed(scorer, blocks), path)

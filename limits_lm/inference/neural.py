@@ -12,7 +12,7 @@ import numpy as np
 
 from limits_lm.config import Config, Precision
 from limits_lm.inference.engine import MAX_SEQUENCES, Engine, Programs
-from limits_lm.inference.scorer import Scorer
+from limits_lm.inference.scorer import CONTEXTS_AT_ONCE, Scorer
 from limits_lm.nn import runtime
 from limits_lm.nn.model import Blueprint
 from limits_lm.nn.trie import build_trie
@@ -152,6 +152,14 @@ class NeuralScorer(Scorer):
 
     def next_logprobs(self, contexts: Contexts) -> np.ndarray:
         return self._engine.next_logprobs(contexts.hidden)
+
+    def token_contexts(self, text: Encoded, wanted: np.ndarray, carry_state: bool) -> list[Contexts]:
+        engine, streamed = self._engine, carry_state and not self.blueprint.config.train.reset_state
+        groups = [Group(0, np.array([len(text.ids)]))] if streamed else _groups(text.lengths, MAX_SEQUENCES)
+        pieces = (piece for group in groups for piece in self._pieces(engine, text, group, engine.start))
+        hidden = np.concatenate([piece.layers[piece.node_of[wanted[piece.tokens]], -1] for piece in pieces])
+        firsts = range(0, len(hidden), CONTEXTS_AT_ONCE)
+        return [Contexts(np.empty(0), hidden[first : first + CONTEXTS_AT_ONCE]) for first in firsts]
 
     def start(self) -> Contexts:
         return self.begin(self.vocabulary.encode([[]]))

@@ -1,13 +1,14 @@
 """Minimal pairs in BLiMP's format."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from limits_lm.errors import UserError
+from limits_lm.inference.results import Accuracy, PairsAccuracy
 from limits_lm.text.reading import numbered_lines
-from limits_lm.text.sources import Sources, find_sources, json_record
+from limits_lm.text.records import json_record
+from limits_lm.text.sources import Sources, find_sources
 
 TIE_NATS = 1e-4  # the precision to which scores are promised
 
@@ -27,14 +28,15 @@ def read_pairs(files: Sources, encoding: str) -> tuple[list[str], list[str]]:
     return phenomena, sentences
 
 
-def accuracy(phenomena: list[str], margins: np.ndarray) -> dict[str, Any]:
-    """A tie is counted apart, and is not correct."""
+def accuracy(phenomena: list[str], margins: np.ndarray) -> PairsAccuracy:
+    """`margins` are by how many nats each pair's good sentence beats its bad one."""
 
-    def tally(margins: np.ndarray) -> dict[str, Any]:
+    def tally(margins: np.ndarray) -> Accuracy:
         correct, ties = int((margins > TIE_NATS).sum()), int((np.abs(margins) <= TIE_NATS).sum())
         return {"accuracy": correct / len(margins), "pairs": len(margins), "correct": correct, "ties": ties}
 
     names, owners = np.unique(phenomena, return_inverse=True)
-    return tally(margins) | {
-        "phenomena": {str(name): tally(margins[owners == index]) for index, name in enumerate(names)}
+    return {
+        **tally(margins),
+        "phenomena": {str(name): tally(margins[owners == index]) for index, name in enumerate(names)},
     }

@@ -1,20 +1,30 @@
 """The interface that neural, n-gram and ensemble models share. All log-probabilities are in nats."""
 
 import abc
+import functools
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from limits_lm.inference.unknown_words import SpellingModel, Unknown
 from limits_lm.storage.bundles import seal_bundle
-from limits_lm.text.vocabulary import Encoded, Vocabulary
+from limits_lm.text.vocabulary import SPECIALS, Encoded, Vocabulary
 
 Contexts = Any  # what a scorer keeps of each of several prefixes
+CONTEXTS_AT_ONCE = 32  # each takes a row as long as the vocabulary
 
 
 class Scorer(abc.ABC):
     vocabulary: Vocabulary
     scores_spellings = False  # its unnormalised scores are probabilities too, of spellings
+    survives_fork = False  # JAX does not
+    default_unknown: Unknown = "spelled"
+
+    @functools.cached_property
+    def spelling(self) -> SpellingModel:
+        return SpellingModel(self.vocabulary.words[len(SPECIALS) :])
 
     @abc.abstractmethod
     def token_logprobs(
@@ -37,6 +47,25 @@ class Scorer(abc.ABC):
     @abc.abstractmethod
     def next_logprobs(self, contexts: Contexts) -> np.ndarray:
         """[contexts, vocabulary]"""
+
+    @abc.abstractmethod
+    def start(self) -> Contexts:
+        """The one context at the start of a sentence."""
+
+    @abc.abstractmethod
+    def step(self, contexts: Sequence[Contexts], words: Sequence[str]) -> tuple[np.ndarray, list[Contexts]]:
+        """Each word's log-probability after its own single context, and the new contexts. The old ones stay valid.
+
+        An unknown word gets the probability of `<UNK>`.
+        """
+
+    def context_key(self, context: Contexts) -> Hashable:
+        """Single contexts with equal keys give equal scores to whatever follows."""
+        return id(context)
+
+    @abc.abstractmethod
+    def token_contexts(self, text: Encoded, wanted: np.ndarray, carry_state: bool) -> list[Contexts]:
+        """For `next_logprobs` only: the contexts before the `wanted` tokens, `CONTEXTS_AT_ONCE` at a time."""
 
     @abc.abstractmethod
     def describe(self) -> dict[str, Any]:

@@ -1,23 +1,27 @@
-"""A sentence's score, and the formats that other tools read it in."""
+"""`Score`, the result for one sentence, and `Scoring`, which makes it from a scorer's log-probabilities."""
 
-import csv
-import io
-import json
-import math
+import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from limits_lm.inference.perplexity import perplexity
-from limits_lm.text.tokenising import END, START, UNKNOWN, Sentences
+from limits_lm.errors import UserError
+from limits_lm.inference.arguments import at_least
+from limits_lm.inference.perplexity import bits_per_byte, finite_logprobs, perplexity, spelling_logprobs, text_bytes
+from limits_lm.inference.scorer import Scorer
+from limits_lm.inference.unknown_words import Unknown
+from limits_lm.text.tokenising import END, Sentences
 from limits_lm.text.vocabulary import UNKNOWN_ID, Encoded
-
-LM_ZOO_HEADER = "sentence_id\ttoken_id\ttoken\tsurprisal\n"
 
 
 class Score:
-    """Per-token fields end with `</S>`. They are built when read, so scoring in bulk pays only for totals."""
+    """A sentence's `logprob_nats`, and `oov`, the number of its unknown words.
+
+    The lists have an entry for each word, and a last one for `</S>`. They are built when they are read, so scoring
+    in bulk pays only for the totals.
+    """
 
     __slots__ = ("_block", "_start", "_words", "logprob_nats", "oov")
 
@@ -29,51 +33,76 @@ class Score:
 
     @property
     def tokens(self) -> list[str]:
+        """The words as the model read them, and `</S>`."""
         return [*self._words, END]
 
     @property
     def token_logprobs_nats(self) -> list[float]:
+        """Each token's log-probability after the tokens before it."""
         return list(self._column(0).tolist())
 
     @property
     def unknown(self) -> list[bool]:
-        """Whether each token was predicted as `<UNK>`."""
+        """Whether each token is outside the vocabulary."""
         return list(self._column(1).astype(bool).tolist())
 
     @property
     def perplexity(self) -> float:
+        """The perplexity over the sentence's tokens."""
         return perplexity(self.logprob_nats, len(self._words) + 1)
 
+    @property
+    def bits_per_byte(self) -> float:
+        """The bits for each UTF-8 byte of the tokenised sentence, with its spaces and its line end."""
+        return bits_per_byte(self.logprob_nats, text_bytes([self._words]))
+
     def as_dict(self) -> dict[str, Any]:
-        return {
-            key: getattr(self, key) for key in ("tokens", "token_logprobs_nats", "logprob_nats", "perplexity", "oov")
-        }
+        """The row that `limits-lm score` prints."""
+        keys = "tokens", "token_logprobs_nats", "logprob_nats", "perplexity", "bits_per_byte", "oov"
+        return {key: getattr(self, key) for key in keys}
 
     def __repr__(self) -> str:
         return f"Score({self.as_dict()})"
 
 
-def split_scores(sentences: Sentences, text: Encoded, logprobs: np.ndarray) -> Iterator[Score]:
-    block, starts = np.stack([logprobs, text.targets == UNKNOWN_ID]), text.starts
-    totals, oov = np.add.reduceat(block, starts, axis=1)
-    return map(Score, sentences, totals.tolist(), oov.astype(int).tolist(), starts.tolist(), [block] * len(starts))
+@dataclass(frozen=True)
+class Scoring:
+    """A scorer, with a caller's choices of how to use it. `unknown=None` is the scorer's own default."""
 
+    scorer: Scorer
+    unknown: Unknown | None = None
+    batch_size: int | None = None
+    normalize: bool = True
 
-def json_line(score: Score) -> str:
-    return json.dumps(score.as_dict(), ensure_ascii=False) + "\n"
+    def __post_init__(self) -> None:
+        if self.unknown not in (None, "spelled", "class"):
+            raise UserError(f"unknown must be 'spelled' or 'class', not {self.unknown!r}")
+        at_least(1, batch_size=self.batch_size)
 
+    @property
+    def spelled(self) -> bool:
+        return (self.unknown or self.scorer.default_unknown) == "spelled"
 
-def lm_zoo_rows(score: Score, sentence_id: int) -> str:
-    """Surprisals in bits, quoted as pandas expects. `<S>` has a row, and unknown words are shown as `<UNK>`."""
-    tokens = [UNKNOWN if unknown else token for token, unknown in zip(score.tokens, score.unknown, strict=True)]
-    bits = [-nats / math.log(2) for nats in score.token_logprobs_nats]
-    out = io.StringIO()
-    rows = enumerate(zip([START, *tokens], [0.0, *bits], strict=True), 1)
-    csv.writer(out, delimiter="\t", lineterminator="\n").writerows(
-        (sentence_id, index, token, f"{value:.6f}") for index, (token, value) in rows
-    )
-    return out.getvalue()
+    def token_logprobs(self, text: Encoded, carry_state: bool = False) -> np.ndarray:
+        logprobs = finite_logprobs(self.scorer, text, self.normalize, {} if carry_state else None)
+        if self.spelled and text.unknown_words:
+            places, spellings = spelling_logprobs(self.scorer, text)
+            logprobs[places] += spellings
+        return logprobs
 
+    def spelling_logprob(self, word: str) -> float:
+        """What to add to the scorer's log-probability of one token."""
+        if word in self.scorer.vocabulary.index or not self.spelled:
+            return 0.0
+        return self.scorer.spelling.logprob(word)
 
-def kaldi_line(score: Score, key: str) -> str:
-    return f"{key} {-score.logprob_nats:.6f}\n" if key else "\n"
+    def scores(self, sentences: Sentences) -> Iterator[Score]:
+        size = self.batch_size or max(1, len(sentences))
+        batches = (sentences[start : start + size] for start in range(0, len(sentences), size))
+        return itertools.chain.from_iterable(map(self._batch_scores, batches))
+
+    def _batch_scores(self, sentences: Sentences) -> Iterator[Score]:
+        text = self.scorer.vocabulary.encode(sentences)
+        block, starts = np.stack([self.token_logprobs(text), text.targets == UNKNOWN_ID]), text.starts
+        totals, oov = np.add.reduceat(block, starts, axis=1)
+        return map(Score, sentences, totals.tolist(), oov.astype(int).tolist(), starts.tolist(), [block] * len(starts))

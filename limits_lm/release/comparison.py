@@ -1,15 +1,16 @@
 """Models side by side on one text: perplexities with intervals, and gain by word frequency."""
 
 import gc
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from limits_lm.errors import UserError
+from limits_lm.inference.arguments import model_names
 from limits_lm.inference.loading import load, locate
 from limits_lm.inference.perplexity import perplexity, text_logprobs
+from limits_lm.inference.results import ComparisonSummary
 from limits_lm.storage.metrics import read_metrics
 from limits_lm.storage.outputs import PathLike
 from limits_lm.text.sources import Sources, read_sources
@@ -21,8 +22,10 @@ _RESAMPLES, BUCKETS = 1000, 25
 
 @dataclass(frozen=True)
 class Entry:
+    """One model's results: its `summary`, each token's log-probability, and its learning curve in `metrics`."""
+
     name: str
-    summary: dict[str, Any]
+    summary: ComparisonSummary
     logprobs: np.ndarray
     unknown: np.ndarray
     metrics: list[dict[str, Any]]
@@ -31,6 +34,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The `sentences` of a text, and an entry for each model that scored them."""
+
     sentences: Sentences
     entries: list[Entry]
     carry_state: bool
@@ -41,6 +46,7 @@ class Comparison:
         return next((entry for entry in self.entries if entry.summary["kind"] == "n-gram"), self.entries[0])
 
     def comparable(self, entry: Entry) -> bool:
+        """Whether a model has the baseline's words, without which their perplexities cannot be compared."""
         return entry.vocabulary.index.keys() == self.baseline.vocabulary.index.keys()
 
     def gains(self) -> dict[str, list[float]]:
@@ -68,32 +74,40 @@ def bootstrap_interval(totals: np.ndarray, lengths: np.ndarray) -> list[float]:
 
 
 def compare(
-    models: Sequence[PathLike], text: Sources, *, carry_state: bool = False, raw: bool = False, encoding: str = "utf-8"
+    models: Iterable[PathLike],
+    text: Sources,
+    *,
+    carry_state: bool = False,
+    raw: bool | None = None,
+    encoding: str = "utf-8",
 ) -> Comparison:
-    """Holds one model in memory at a time."""
-    if isinstance(models, str) or not models:
-        raise UserError("a comparison needs a list of models")
-    paths = [locate(name) for name in models]
+    """Scores one text with each model, holding one model in memory at a time.
+
+    All models get the same tokens, which are those that the first model reads.
+    """
+    names = model_names(models)
+    paths = [locate(name) for name in names]
     sentences: Sentences = []
     entries = []
-    for name, path in zip(models, paths, strict=True):
+    for name, path in zip(names, paths, strict=True):
         model = load(name)
-        sentences = sentences or [
-            words for block in model.tokenise(read_sources(text, encoding), raw) for words in block if words
-        ]
-        logprobs, encoded, facts = (
-            text_logprobs(model.scorer, [sentences], carry_state),
-            model.vocabulary.encode(sentences),
-            model.info(),
-        )
+        if not sentences:
+            sentences = [
+                words for block in model.segmenter(raw).running(read_sources(text, encoding)) for words in block
+            ]
+        logprobs = text_logprobs(model.scorer, [sentences], carry_state)
+        encoded, facts = model.vocabulary.encode(sentences), model.info()
         unknown = encoded.targets == UNKNOWN_ID
-        summary = {
+        summary: ComparisonSummary = {
             "perplexity": perplexity(logprobs.sum(), len(logprobs)),
             "interval": bootstrap_interval(np.add.reduceat(logprobs, encoded.starts), encoded.lengths),
             "tokens": len(logprobs),
             "oov": int(unknown.sum()),
             "training_seconds": facts.get("training", {}).get("seconds"),
-        } | {key: facts[key] for key in ("kind", "parameters", "vocab_size")}
+            "kind": facts["kind"],
+            "parameters": facts["parameters"],
+            "vocab_size": facts["vocab_size"],
+        }
         entries.append(Entry(str(name), summary, logprobs, unknown, read_metrics(path), model.vocabulary))
         del model
         gc.collect()

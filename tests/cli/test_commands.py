@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from limits_lm.inference.results import Evaluation
 from tests.helpers import TOY_FLAGS, cli, command
 
 
@@ -20,9 +21,8 @@ def test_every_command_in_turn(texts, tmp_path):
     trained = result("train", "--data", data, "--out", run, *TOY_FLAGS, "--steps", 60)
     assert result("export", run, "--out", tmp_path / "bundle")["parameters"] == result("info", run)["parameters"]
     evaluated = result("eval", tmp_path / "bundle", valid)
-    assert evaluated.keys() == {"perplexity", "sentences", "tokens", "oov"} and evaluated[
-        "perplexity"
-    ] == pytest.approx(trained["valid_perplexity"])
+    assert evaluated.keys() == Evaluation.__required_keys__
+    assert evaluated["perplexity"] == pytest.approx(trained["valid_perplexity"])
     assert result("ngram", "--data", data, "--out", tmp_path / "ngram", "--order", 2)["order"] == 2
     assert len(result("ensemble", run, tmp_path / "ngram", "--fit", valid, "--out", tmp_path / "both")["weights"]) == 2
     assert result("predict", tmp_path / "both", "", "--top", 1)["words"] == ["the"]

@@ -8,14 +8,6 @@ import limits_lm
 from limits_lm.inference.decoding import Sampler
 
 
-@pytest.fixture(params=["neural", "n-gram", "ensemble"], scope="module")
-def each(request, run, trigram, tmp_path_factory):
-    if request.param == "ensemble":
-        limits_lm.ensemble([run, trigram], out := tmp_path_factory.mktemp("mixture"))
-        return limits_lm.load(out)
-    return limits_lm.load(run if request.param == "neural" else trigram)
-
-
 def test_predictions_are_the_scores_of_those_words(each):
     result = each.predict("the old dogs", 5)
     assert result["logprobs_nats"] == sorted(result["logprobs_nats"], reverse=True)
@@ -35,13 +27,24 @@ def test_greedy_takes_the_top_prediction_each_time(each):
         assert each.generate("the", **options) == [" ".join(words)]
 
 
-def test_a_wide_beam_finds_what_trying_everything_finds(each):
-    endings = itertools.chain.from_iterable(
-        itertools.product(each.vocabulary.words[3:], repeat=length) for length in range(3)
-    )
+@pytest.mark.parametrize("penalty", [0, 1])
+def test_a_wide_beam_finds_what_trying_everything_finds(each, penalty):
+    endings = [ending for length in range(3) for ending in itertools.product(each.vocabulary.words[3:], repeat=length)]
     sentences = [" ".join(["the dog sees a", *ending]) for ending in endings]
-    best = np.argsort([-score.logprob_nats for score in each.score(sentences)])[:3]
-    assert each.generate("the dog sees a", 3, beam=200, max_words=2) == [sentences[index] for index in best]
+    ranks = [
+        -sum(score.token_logprobs_nats[4:]) / (len(ending) + 1) ** penalty
+        for score, ending in zip(each.score(sentences), endings, strict=True)
+    ]
+    found = each.generate("the dog sees a", 3, beam=200, max_words=2, length_penalty=penalty)
+    assert found == [sentences[index] for index in np.argsort(ranks)[:3]]
+
+
+def test_a_beam_gives_whole_sentences_and_as_many_as_were_asked_for(caplog):
+    model = limits_lm.load("builtin")
+    assert all(len(sentence.split()) > 3 and sentence.endswith(".") for sentence in model.generate(count=3, beam=8))
+    with caplog.at_level("INFO", "limits_lm"):
+        assert len(set(model.generate(count=3, beam=1))) == 3
+    assert "widened to 3" in caplog.text
 
 
 def test_sampling_is_seeded_and_has_no_unknown_word_unless_asked(each):

@@ -40,7 +40,7 @@ def test_fitted_weights_beat_a_grid_and_survive_moving_and_export(run, trigram, 
 def test_the_same_words_in_another_order_mix(run, trigram, tmp_path):
     (tmp_path / "words.txt").write_text("\n".join(sorted(limits_lm.load(trigram).vocabulary.words)), "utf-8")
     (tmp_path / "text.txt").write_text("\n".join(toy_sentences(80, 9)), "utf-8")
-    limits_lm.prepare(tmp_path / "text.txt", tmp_path / "data", vocab=tmp_path / "words.txt")
+    limits_lm.prepare(tmp_path / "text.txt", tmp_path / "data", vocab=tmp_path / "words.txt", hold_out=0)
     limits_lm.train_ngram(tmp_path / "data", tmp_path / "other", order=2)
     assert limits_lm.load(tmp_path / "other").vocabulary.words != limits_lm.load(run).vocabulary.words
     assert limits_lm.ensemble([tmp_path / "other", run], tmp_path / "both") == {"weights": [0.5, 0.5]}

@@ -1,3 +1,4 @@
+import functools
 import io
 import itertools
 import json
@@ -12,6 +13,7 @@ import pytest
 import limits_lm
 from limits_lm import UserError
 from limits_lm.inference import neural
+from limits_lm.inference.arguments import blocks_of
 from limits_lm.inference.engine import Engine
 from tests import reference
 from tests.helpers import cli, toy_sentences
@@ -30,19 +32,21 @@ def exact(model, sentences, **options):
 
 def test_scores_do_not_depend_on_neighbours_or_batch_size(model):
     lines = [*toy_sentences(2500, 7), "", " ".join(toy_sentences(20, 8))]
-    together = model.score(lines)
+    together = model.score(lines, unknown="class")
     for size in (1, 7):
-        np.testing.assert_allclose(flat(model.score(lines[-40:], batch_size=size)), flat(together[-40:]), atol=1e-4)
-    np.testing.assert_allclose(flat(model.score(lines[::-1])[::-1]), flat(together), atol=1e-4)
+        np.testing.assert_allclose(
+            flat(model.score(lines[-40:], batch_size=size, unknown="class")), flat(together[-40:]), atol=1e-4
+        )
+    np.testing.assert_allclose(flat(model.score(lines[::-1], unknown="class")[::-1]), flat(together), atol=1e-4)
     np.testing.assert_allclose(flat(together[::250]), exact(model, lines[::250]), atol=1e-4)
     assert together[-2].tokens == ["</S>"]
 
 
 def test_text_longer_than_a_trie_is_carried_from_piece_to_piece(model, monkeypatch):
     monkeypatch.setattr(neural, "_TOKENS_A_TRIE", 16)
-    monkeypatch.setattr("limits_lm.inference.model._LINES_A_BLOCK", 2)
+    monkeypatch.setattr("limits_lm.inference.model.blocks_of", functools.partial(blocks_of, size=2))
     lines = ["the dog", " ".join(toy_sentences(8, 2)), "a cat", "the fox"]
-    np.testing.assert_allclose(flat(model.score(lines)), exact(model, lines), atol=1e-4)
+    np.testing.assert_allclose(flat(model.score(lines, unknown="class")), exact(model, lines), atol=1e-4)
     assert model.evaluate(lines, carry_state=True)["perplexity"] == pytest.approx(
         math.exp(-exact(model, lines, carry_state=True).mean()), rel=1e-4
     )
@@ -88,13 +92,13 @@ def test_continuations_and_candidates(model):
     scores = exact(model, ["the dogs see a cat"])
     assert model.continuation_logprob("the dogs", "see a cat") == pytest.approx(scores[2:5].sum(), abs=1e-4)
     assert model.continuation_logprob("the dogs", "see a cat", end=True) == pytest.approx(scores[2:].sum(), abs=1e-4)
-    see, unknown, marker = model.candidate_logprobs("the dogs", ["see", "zzz", "<unk>"])
+    see, unknown, marker = model.candidate_logprobs("the dogs", ["see", "zzz", "<unk>"], unknown="class")
     assert see == pytest.approx(scores[2], abs=1e-4) and unknown == marker
 
 
 def test_output_formats(model, tmp_path):
     (tmp_path / "text.txt").write_text('the " dog\n\nkey  the\tcat\n')
-    rows = [json.loads(line) for line in "".join(model.score_file(tmp_path / "text.txt")).splitlines()]
+    rows = [json.loads(line) for line in "".join(model.score_file(tmp_path / "text.txt", unknown="class")).splitlines()]
     assert [row["tokens"] for row in rows] == [["the", '"', "dog", "</S>"], ["</S>"], ["key", "the", "cat", "</S>"]]
     nats = exact(model, ['the " dog'])
     assert rows[0] == {
@@ -102,6 +106,7 @@ def test_output_formats(model, tmp_path):
         "token_logprobs_nats": pytest.approx(nats, abs=1e-4),
         "logprob_nats": pytest.approx(nats.sum(), abs=1e-4),
         "perplexity": pytest.approx(math.exp(-nats.mean()), rel=1e-4),
+        "bits_per_byte": pytest.approx(-nats.sum() / math.log(2) / len('the " dog\n'), rel=1e-4),
         "oov": 1,
     }
     (tmp_path / "nbest.txt").write_text("utt-1 the cat\nutt-2\n\nutt-1\tthe  cat \n")
@@ -130,7 +135,7 @@ def test_pairs_count_ties_apart(trigram, tmp_path):
     ]
     lines = [json.dumps({"sentence_good": good, "sentence_bad": bad, "UID": name}) for good, bad, name in pairs]
     (tmp_path / "pairs.jsonl").write_bytes("\r\n\r\n".join(lines).encode("utf-16"))
-    result = limits_lm.load(trigram).pairs(tmp_path / "pairs.jsonl")
+    result = limits_lm.load(trigram).pairs(tmp_path / "pairs.jsonl", unknown="class")
     assert result["phenomena"] == {
         "agreement": {"accuracy": 0.5, "pairs": 2, "correct": 1, "ties": 0},
         "names": {"accuracy": 0, "pairs": 1, "correct": 0, "ties": 1},

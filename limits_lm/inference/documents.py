@@ -1,0 +1,77 @@
+"""One score for each document, however many lines and sentences it has."""
+
+import itertools
+import logging
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from limits_lm.inference.perplexity import bits_per_byte, perplexity, text_bytes
+from limits_lm.inference.results import DocumentScore
+from limits_lm.inference.scores import Scoring
+from limits_lm.text.records import Records
+from limits_lm.text.segmenting import Segmenter
+from limits_lm.text.tokenising import Sentences
+
+_CHARACTERS_AT_ONCE = 1 << 20
+_SECONDS_TO_FIRST_MESSAGE, _MOST_SECONDS_BETWEEN = 2.0, 30.0
+
+log = logging.getLogger(__name__)
+
+
+class Progress:
+    """Says how far a long job has come: soon at first, and then less and less often."""
+
+    def __init__(self) -> None:
+        self.done, self._started, self._due = 0, time.monotonic(), _SECONDS_TO_FIRST_MESSAGE
+
+    def advance(self, records: Records) -> None:
+        self.done += len(records.texts)
+        elapsed = time.monotonic() - self._started
+        # A single line on a pipe is a conversation and not a job.
+        if elapsed >= self._due and (records.are_documents or len(records.texts) > 1):
+            self._due = elapsed + min(elapsed, _MOST_SECONDS_BETWEEN)
+            counts = f"{self.done:,} {'records' if records.are_documents else 'lines'}"
+            log.info("scored %s, %s a second; now in %s", counts, f"{self.done / elapsed:,.0f}", records.source)
+
+
+def _batches(segmenter: Segmenter, records: Records) -> Iterator[list[Sentences]]:
+    """The sentences of each record, for a bounded amount of text at a time."""
+    if not records.are_documents:
+        yield [[words] for words in segmenter.lines(records.lines)]
+        return
+    batch, characters = [], 0
+    for text, number in zip(records.texts, records.numbers, strict=True):
+        # An empty document counts as an empty sentence, as a blank line does.
+        batch.append(segmenter.document(text, f"{records.source}, record {number}") or [[]])
+        if (characters := characters + len(text)) >= _CHARACTERS_AT_ONCE:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch
+
+
+def document_scores(scoring: Scoring, segmenter: Segmenter, records: Records, first: int) -> Iterator[DocumentScore]:
+    """Each sentence is scored on its own. A line of a text file is a document of one sentence."""
+    numbers, ids = itertools.count(first), iter(records.ids or ())
+    for documents in _batches(segmenter, records):
+        sentences = list(itertools.chain.from_iterable(documents))
+        each = [(score.logprob_nats, score.oov) for score in scoring.scores(sentences)]
+        sizes = np.fromiter(map(len, documents), np.int64)
+        totals = np.add.reduceat(np.array(each), np.cumsum(sizes) - sizes)
+        for document, (logprob, oov) in zip(documents, totals.tolist(), strict=True):
+            tokens, own_id = sum(map(len, document)) + len(document), next(ids, None)
+            row: DocumentScore = {
+                "record": next(numbers),
+                "id": own_id,
+                "logprob_nats": logprob,
+                "perplexity": perplexity(logprob, tokens),
+                "bits_per_byte": bits_per_byte(logprob, text_bytes(document)),
+                "sentences": len(document),
+                "tokens": tokens,
+                "oov": int(oov),
+            }
+            if own_id is None:
+                del row["id"]
+            yield row

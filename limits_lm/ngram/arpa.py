@@ -1,28 +1,29 @@
-"""ARPA files: base-10 logarithms, with the markers in lower case."""
+"""ARPA files: base-10 logarithms, with the markers in lower case. Where tools differ, we read them as KenLM does."""
 
 import itertools
-import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from limits_lm.errors import UserError
+from limits_lm.ngram.arpa_lines import LN10, Entries, parse, sections
 from limits_lm.ngram.table import NEVER, Order, Table
-from limits_lm.text.reading import COMPRESSIONS, Lines, read_lines
-from limits_lm.text.tokenising import canonical
-from limits_lm.text.vocabulary import END_ID, SPECIALS, START_ID, Vocabulary
+from limits_lm.text.reading import COMPRESSIONS, text_codec
+from limits_lm.text.tokenising import as_bytes_word, word_bytes
+from limits_lm.text.vocabulary import END_ID, SPECIALS, START_ID, UNKNOWN_ID, Vocabulary
 
-_LN10 = math.log(10)
 _LINES_A_BLOCK = 1 << 16
+_MARKER_IDS = {marker.lower().encode(): id for id, marker in enumerate(SPECIALS)}
+_UNLISTED_UNKNOWN = -100 * LN10  # what KenLM gives <unk> in a file without it
 
 
 def write_arpa(table: Table, vocabulary: Vocabulary, path: Path) -> None:
+    """The file is compressed if its name says so."""
     import fsspec.compression
 
-    words = np.array([marker.lower() for marker in SPECIALS] + vocabulary.words[len(SPECIALS) :], object)
+    words = np.array([*_MARKER_IDS, *map(word_bytes, vocabulary.words[len(SPECIALS) :])], object)
     with (
         path.open("wb") as raw,
         fsspec.compression.compr[COMPRESSIONS.get(path.suffix.lower())](raw, mode="wb") as file,
@@ -31,133 +32,109 @@ def write_arpa(table: Table, vocabulary: Vocabulary, path: Path) -> None:
         file.write(f"\\data\\\n{sizes}".encode())
         for n, order in enumerate(table.orders, 1):
             file.write(f"\n\\{n}-grams:\n".encode())
-            line = "%.7g\t" + " ".join(["%s"] * n) + ("\t%.7g\n" if n < len(table.orders) else "\n")
+            line = b"%.7g\t" + b" ".join([b"%s"] * n) + (b"\t%.7g\n" if n < len(table.orders) else b"\n")
             for start in range(0, len(order.keys), _LINES_A_BLOCK):
                 rows = np.arange(start, min(start + _LINES_A_BLOCK, len(order.keys)))
-                fields = [order.logprobs[rows] / _LN10, *(words[ids] for ids in table.columns_of(n, rows))]
-                fields += [order.backoffs[rows] / _LN10] if n < len(table.orders) else []
-                file.write("".join(map(line.__mod__, zip(*(field.tolist() for field in fields), strict=True))).encode())
+                fields = [order.logprobs[rows] / LN10, *(words[ids] for ids in table.columns_of(n, rows))]
+                fields += [order.backoffs[rows] / LN10] if n < len(table.orders) else []
+                file.write(b"".join(map(line.__mod__, zip(*(field.tolist() for field in fields), strict=True))))
         file.write(b"\n\\end\\\n")
 
 
-class _Entries(NamedTuple):
-    words: list[str]  # the distinct ones
-    columns: np.ndarray  # [position, entry]: places in `words`
-    logprobs: np.ndarray
-    backoffs: np.ndarray
-    lines: Lines
-    rows: np.ndarray  # each entry's line in `lines`
-
-
-def _sections(path: Path, encoding: str) -> Iterator[tuple[str, Lines]]:
-    """Blocks of lines under their heading, such as `\\data\\`. Each heading comes with at least one block."""
-    heading = ""
-    for lines in read_lines(path, encoding):
-        start = 0
-        for index in [
-            index for index, text in enumerate(lines.texts) if "\\" in text and text.lstrip().startswith("\\")
-        ]:
-            yield heading, Lines(lines.texts[start:index], lines.source, lines.first + start)
-            heading, start = lines.texts[index].strip().lower(), index + 1
-        yield heading, Lines(lines.texts[start:], lines.source, lines.first + start)
-        if not heading and lines.first > 1:
-            return  # a preamble is never this long
-
-
-def _number(text: str) -> float:
+def _decoded(spelling: bytes, encoding: str) -> str | None:
     try:
-        return float(text)
-    except ValueError:
-        return math.nan
+        return spelling.decode(encoding)
+    except UnicodeError:
+        return None
 
 
-def _parse(lines: Lines, n: int) -> _Entries:
-    import pyarrow
-    from pyarrow import compute
-
-    # Arrow splits and converts several times as fast as Python does.
-    texts = compute.utf8_trim_whitespace(pyarrow.array([*lines.texts, "0"], pyarrow.large_string()))
-    split = compute.utf8_split_whitespace(texts)
-    fields, offsets = split.flatten(), split.offsets.to_numpy()
-    rows = np.flatnonzero(compute.binary_length(texts).to_numpy()[:-1])
-    starts, sizes, zero = offsets[rows], np.diff(offsets)[rows], len(fields) - 1
-
-    def numbers(places: np.ndarray) -> np.ndarray:
-        try:
-            values = fields.take(places).cast(pyarrow.float64()).to_numpy()
-        except pyarrow.ArrowInvalid:  # it does not say where
-            values = np.array(list(map(_number, fields.take(places).to_pylist())))
-        return np.maximum(values * _LN10, NEVER)
-
-    logprobs, backoffs = numbers(starts), numbers(np.where(sizes > n + 1, starts + n + 1, zero))
-    for bad in rows[(sizes < n + 1) | (sizes > n + 2) | ~(logprobs <= 1e-6) | ~np.isfinite(backoffs)][:1].tolist():
-        expected = f"a log-probability, {n} word(s) and perhaps a back-off weight"
-        raise UserError(f"{lines.where(bad)}: expected {expected}, not {lines.texts[bad][:80]!r}")
-    words = fields.take((starts + np.arange(1, n + 1)[:, None]).ravel()).dictionary_encode()
-    columns = words.indices.to_numpy().reshape(n, len(rows))
-    return _Entries(words.dictionary.to_pylist(), columns, logprobs, backoffs, lines, rows)
+def _words(spellings: list[bytes], encoding: str) -> list[str]:
+    """Spellings are UTF-8 unless most of those beyond ASCII are not. Different spellings stay different words."""
+    words = [_decoded(spelling, "utf-8") for spelling in spellings]
+    if 2 * words.count(None) > sum(not spelling.isascii() for spelling in spellings):
+        words = [_decoded(spelling, "ascii" if spelling.isascii() else encoding) for spelling in spellings]
+    taken: set[str] = set(SPECIALS)
+    distinct = []
+    for spelling, word in zip(spellings, words, strict=True):
+        distinct.append(as_bytes_word(spelling) if word is None or word in taken else word)
+        taken.add(distinct[-1])
+    return distinct
 
 
-def _ids(vocabulary: Vocabulary, words: list[str]) -> np.ndarray:
-    ids = vocabulary.lookup(words)
-    others = np.flatnonzero(ids < 0)
-    ids[others] = vocabulary.lookup([canonical(words[index]) for index in others.tolist()])
-    return ids
+def _unigrams(blocks: list[Entries], path: Path, encoding: str) -> tuple[Vocabulary, dict[bytes, int], Order]:
+    spellings = [block.words[place] for block in blocks for place in block.columns[0].tolist()]
+    listed = dict.fromkeys(spellings)
+    # <UNK> is always the unknown word. <S> and </S> are ordinary words, unless they stand in for <s> and </s>.
+    ids = _MARKER_IDS | {
+        marker.upper(): id for marker, id in _MARKER_IDS.items() if id == UNKNOWN_ID or marker not in listed
+    }
+    ordinary = [spelling for spelling in listed if spelling not in ids]
+    ids.update(zip(ordinary, itertools.count(len(SPECIALS))))
+    entry_ids = _ids(ids, spellings)
+    if END_ID not in entry_ids:
+        raise UserError(f"{path} has no </s> among its unigrams")
 
-
-def _unigrams(blocks: list[_Entries], path: Path) -> tuple[Vocabulary, Order]:
-    words = [canonical(block.words[place]) for block in blocks for place in block.columns[0].tolist()]
-    vocabulary = Vocabulary(list(dict.fromkeys([*SPECIALS, *words])))
-    ids = vocabulary.lookup(words)
-    if (times := np.bincount(ids, minlength=len(vocabulary))).max() > 1 or not times[END_ID]:
-        fault = f"lists {vocabulary.words[times.argmax()]!r} twice" if times.max() > 1 else "has no </s>"
-        raise UserError(f"{path} {fault} among its unigrams")
-    logprobs, backoffs = np.full(len(vocabulary), NEVER, np.float32), np.zeros(len(vocabulary), np.float32)
-    logprobs[ids] = np.concatenate([block.logprobs for block in blocks])
-    backoffs[ids] = np.concatenate([block.backoffs for block in blocks])
+    # Of a word that is listed twice, the first entry counts; of the unknown word, the last.
+    found, entries = np.unique(entry_ids, return_index=True)
+    entries[found == UNKNOWN_ID] = np.flatnonzero(entry_ids == UNKNOWN_ID).max(initial=0)
+    size = len(SPECIALS) + len(ordinary)
+    logprobs, backoffs = np.full(size, _UNLISTED_UNKNOWN, np.float32), np.zeros(size, np.float32)
+    logprobs[found] = np.concatenate([block.logprobs for block in blocks])[entries]
+    backoffs[found] = np.concatenate([block.backoffs for block in blocks])[entries]
     logprobs[START_ID] = NEVER  # KenLM writes 0
-    return vocabulary, Order(np.arange(len(vocabulary)), logprobs, backoffs)
+    return Vocabulary([*SPECIALS, *_words(ordinary, encoding)]), ids, Order(np.arange(size), logprobs, backoffs)
 
 
-def _higher_order(blocks: Iterator[_Entries], table: Table, vocabulary: Vocabulary, path: Path) -> Order:
-    parts = []
-    for block in blocks:
-        *prefix, last = columns = _ids(vocabulary, block.words)[block.columns]
-        prefixes = table.index_of(prefix)
-        for bad in block.rows[(np.min(columns, axis=0) < 0) | (prefixes < 0)][:1]:
-            raise UserError(f"{block.lines.where(bad)}: a word or the prefix of this n-gram is not listed before it")
-        parts.append((table.key(prefixes, last), block.logprobs.astype(np.float32), block.backoffs.astype(np.float32)))
+def _ids(ids: dict[bytes, int], spellings: list[bytes]) -> np.ndarray:
+    return np.fromiter(map(ids.get, spellings, itertools.repeat(-1)), np.int32, len(spellings))
+
+
+def _add_order(table: Table, blocks: Iterator[Entries], ids: dict[bytes, int]) -> int:
+    """Returns the number of entries. Of an n-gram that is listed twice, the first counts."""
+    parts, orphans, count = [], [], 0
+    for entries in blocks:
+        columns = _ids(ids, entries.words)[entries.columns]
+        for bad in entries.lines[columns.min(axis=0) < 0][:1]:
+            raise entries.block.fault(bad, "words that are among the unigrams")
+        prefixes = table.index_of(list(columns[:-1]))
+        listed, count = prefixes >= 0, count + len(prefixes)
+        parts.append((table.key(prefixes, columns[-1])[listed], entries.logprobs[listed], entries.backoffs[listed]))
+        orphans.append((columns[:, ~listed], entries.logprobs[~listed], entries.backoffs[~listed]))
     keys, logprobs, backoffs = map(np.concatenate, zip(*parts, strict=True))
-    order = np.argsort(keys)
-    if (np.diff(keys[order]) == 0).any():
-        raise UserError(f"{path} lists one of its {len(table.orders) + 1}-grams twice")
-    return Order(keys[order], logprobs[order], backoffs[order])
+    keys, first = np.unique(keys, return_index=True)
+    table.orders.append(Order(keys, logprobs[first], backoffs[first]))
+    table.insert(*(np.concatenate(part, axis=-1) for part in zip(*orphans, strict=True)))  # pruned of their prefixes
+    return count
 
 
 def read_arpa(path: Path, encoding: str = "utf-8") -> tuple[Table, Vocabulary]:
-    table, vocabulary, declared = Table([]), Vocabulary([]), list[int]()
-    for heading, section in itertools.groupby(_sections(path, encoding), key=lambda item: item[0]):
+    """Reads an ARPA file. `encoding` is used only for a file whose words are not UTF-8."""
+    text_codec(encoding)
+    table, vocabulary, ids, declared = Table([]), Vocabulary([]), dict[bytes, int](), list[int]()
+    for heading, section in itertools.groupby(sections(path), key=lambda item: item[0]):
         n = len(table.orders) + 1
-        if heading == "\\data\\":
-            header = "\n".join(text for _, lines in section for text in lines.texts)
-            declared = [int(size) for size in re.findall(r"(?im)^\s*ngram\s+\d+\s*=\s*(\d+)", header)]
+        if heading == "\\data\\" and not declared:
+            header = b"".join(block.text for _, block in section)
+            declared = [int(size) for size in re.findall(rb"(?im)^[ \t]*ngram\s+\d+\s*=\s*(\d{1,18})", header)]
         elif heading == f"\\{n}-grams:" and n <= len(declared):
-            blocks = (_parse(lines, n) for _, lines in section)
+            blocks = (parse(block, n) for _, block in section)
             if n == 1:
                 unigrams = list(blocks)
-                (vocabulary, order), found = _unigrams(unigrams, path), sum(len(block.rows) for block in unigrams)
-            else:
-                order = _higher_order(blocks, table, vocabulary, path)
-                found = len(order.keys)
+                vocabulary, ids, order = _unigrams(unigrams, path, encoding)
+                table.orders.append(order)
+            found = sum(len(entries.lines) for entries in unigrams) if n == 1 else _add_order(table, blocks, ids)
             if found != declared[n - 1]:
                 raise UserError(
                     f"{path} is damaged or truncated: it has {found:,} {n}-grams, but declares {declared[n - 1]:,}"
                 )
-            table.orders.append(order if n < len(declared) else order._replace(backoffs=order.backoffs[:0]))
-        elif heading == "\\end\\" and 0 < len(declared) == len(table.orders):
+        elif heading == "\\end\\" and table.orders and not any(declared[n - 1 :]):
+            if n > len(declared):  # otherwise the empty order that is declared lets these weights count
+                table.orders[-1] = table.orders[-1]._replace(backoffs=np.zeros(0, np.float32))
+            else:
+                table.orders.append(Order(np.zeros(0, np.int64), *np.zeros((2, 0), np.float32)))
             return table, vocabulary
         elif declared:
-            raise UserError(f"{path} is damaged: {heading} is out of place")
+            raise UserError(f"{path} is damaged: {heading[:40]} is out of place")
     if not declared:
         raise UserError(f"{path} is not a model: a file must be in ARPA format, with a \\data\\ section")
     raise UserError(f"{path} is truncated: it has no \\end\\")

@@ -70,6 +70,34 @@ class Table:
             columns.insert(0, words)
         return columns
 
+    def logprobs_of(self, columns: np.ndarray) -> np.ndarray:
+        """Of each n-gram's last word after the others, backing off where the n-gram is not listed."""
+        n, indexes = len(columns), self.index_of(list(columns))
+        logprobs, listed = np.zeros(len(indexes), np.float32), indexes >= 0
+        logprobs[listed] = self.orders[n - 1].logprobs[indexes[listed]]
+        if not listed.all():
+            logprobs[~listed] = self.logprobs_of(columns[1:, ~listed])
+            contexts = np.where(listed, -1, self.index_of(list(columns[:-1])))
+            logprobs[contexts >= 0] += self.orders[n - 2].backoffs[contexts[contexts >= 0]]
+        return logprobs
+
+    def insert(self, columns: np.ndarray, logprobs: np.ndarray, backoffs: np.ndarray) -> None:
+        """Adds n-grams. A missing prefix is added too, with the values that backing off gave it anyway."""
+        if not len(logprobs):
+            return
+        n, missing = len(columns), columns[:-1, self.index_of(list(columns[:-1])) < 0]
+        self.insert(missing, self.logprobs_of(missing), np.zeros(missing.shape[1], np.float32))
+        old, added = (
+            self.orders[n - 1],
+            Order(self.key(self.index_of(list(columns[:-1])), columns[-1]), logprobs, backoffs),
+        )
+        both = Order(*map(np.concatenate, zip(old, added, strict=True)))
+        keys, first = np.unique(both.keys, return_index=True)
+        self.orders[n - 1] = Order(keys, both.logprobs[first], both.backoffs[first])
+        if n < len(self.orders):  # the next order's keys hold indexes of this one, which have moved
+            prefixes, words = np.divmod(self.orders[n].keys, self.words)
+            self.orders[n] = self.orders[n]._replace(keys=self.key(np.searchsorted(keys, old.keys)[prefixes], words))
+
     def token_logprobs(self, inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         scores = self.orders[0].logprobs[targets].astype(np.float64)
         tokens, contexts = np.arange(len(targets)), inputs

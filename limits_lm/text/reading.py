@@ -75,6 +75,14 @@ def _unreadable() -> tuple[type[Exception], ...]:
     return OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, ZstdError
 
 
+def text_codec(encoding: str) -> codecs.CodecInfo:
+    try:
+        "".encode(encoding)  # refuses codecs that are not for text, such as base64
+        return codecs.lookup(encoding)
+    except LookupError:
+        raise UserError(f"unknown encoding {encoding!r}") from None
+
+
 class _LineSplitter:
     """Splits text that arrives in pieces. The last item of each result is the start of a line that goes on."""
 
@@ -99,11 +107,7 @@ def read_lines(path: PathLike, encoding: str = "utf-8", verbatim: bool = False) 
     With `verbatim`, each line keeps its own end, and any byte-order mark inside it.
     """
     name = _name(path)
-    try:
-        "".encode(encoding)  # refuses codecs that are not for text, such as base64
-        decoder = webencodings.IncrementalDecoder(webencodings.Encoding(encoding, codecs.lookup(encoding)), "strict")
-    except LookupError:
-        raise UserError(f"unknown encoding {encoding!r}") from None
+    decoder = webencodings.IncrementalDecoder(webencodings.Encoding(encoding, text_codec(encoding)), "strict")
     split = _LineSplitter(verbatim)
     number, unfinished, length = 1, list[str](), 0
 

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,8 +13,8 @@ from limits_lm.text import tokenising
 from limits_lm.text.layout import find_wrapping, has_paragraph_lines
 from limits_lm.text.reading import BLOCK_BYTES, Lines
 from limits_lm.text.sentences import split_sentences
-from limits_lm.text.tokenising import COMMAS, STOPS, UNKNOWN, Sentences, clean, looks_like_prose
-from limits_lm.text.vocabulary import Vocabulary
+from limits_lm.text.tokenising import COMMAS, END, START, STOPS, Sentences, clean, looks_like_prose
+from limits_lm.text.vocabulary import SPECIALS, Vocabulary
 
 # How a model's own text was split: by us, by someone else's tokeniser, or byte for byte as ARPA tools do.
 Tokenisation = Literal["prose", "tokenised", "exact"]
@@ -148,18 +149,24 @@ class Segmenter:
         return "." in self._known and self._known.get(word[:-1], len(self._known)) < self._known.get(word, -1)
 
     def _exact_words(self, text: str) -> list[str]:
-        """Only ASCII blanks end a word, and accents stay as they are, so that scores agree with KenLM's."""
+        """Only ASCII blanks end a word, and a listed spelling is never changed, so that scores agree with KenLM's."""
         words = text.split() if text.isprintable() else _ARPA_WORD.findall(text)
-        if "<" not in text:
+        if "<" in text:
+            words = [word for word in map(self._exact_marker, words) if word not in (START, END)]
+        if text.isascii():
             return words
-        marked = map(self._exact_marker, words)
-        return [word for word in marked if word not in (tokenising.START, tokenising.END)]
+        return [word if word in self._known else self._equivalent(word) for word in words]
 
     def _exact_marker(self, word: str) -> str:
-        if word.lower() not in tokenising.MARKERS or (word in self._known and word != UNKNOWN and not word.isupper()):
+        if word.lower() not in tokenising.MARKERS or (word in self._known and word not in SPECIALS):
             return word
         ordinary = tokenising.as_bytes_word(word.encode())
         return ordinary if ordinary in self._known else tokenising.canonical(word)
+
+    def _equivalent(self, word: str) -> str:
+        """The same word with its accents composed or decomposed, if the model has it so."""
+        forms = unicodedata.normalize("NFC", word), unicodedata.normalize("NFD", word)
+        return next(filter(self._known.__contains__, forms), word)
 
 
 def _keeps_punctuation_attached(vocabulary: Vocabulary) -> bool:

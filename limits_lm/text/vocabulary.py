@@ -18,6 +18,7 @@ from limits_lm.text.tokenising import END, START, UNKNOWN, Sentences, canonical
 SPECIALS = (END, START, UNKNOWN)
 END_ID, START_ID, UNKNOWN_ID = range(3)
 VOCABULARY_FILE = "vocabulary.tsv"
+_KALDI_SYMBOL = re.compile(r"<eps>|#\d+|#nonterm.*")  # labels of a transducer's arcs, which are not words
 
 
 @dataclass(frozen=True)
@@ -104,10 +105,13 @@ class Vocabulary:
 
 
 def read_word_list(path: PathLike, encoding: str = "utf-8") -> list[str]:
-    """A user's vocabulary file: a word a line, with or without its count."""
-    words = []
-    for where, text in numbered_lines(path, encoding):
-        word, *rest = text.split()
+    """A user's vocabulary file: a word a line, with or without its count, or Kaldi's `words.txt`."""
+    lines, words = list(numbered_lines(path, encoding)), []
+    from_kaldi = any(text.split() == ["<eps>", "0"] for _, text in lines)
+    for where, text in lines:
+        word, *rest = re.findall(r"[^ \t]+", text) if from_kaldi else text.split()
+        if from_kaldi and _KALDI_SYMBOL.fullmatch(word):
+            continue
         if len(rest) > 1 or (rest and not rest[0].replace(",", "").replace(".", "").isdecimal()):
             raise UserError(f"{where}: expected a word, or a word and its count, not {text.strip()[:60]!r}")
         words.append(canonical(word))

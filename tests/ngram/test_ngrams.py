@@ -156,7 +156,10 @@ def test_arpa_files_as_other_tools_and_editors_save_them(trigram, tmp_path, chan
         (lambda text: text[: text.index("\n", len(text) // 2)], "truncated"),
         (lambda text: text.replace("\\end\\", ""), "truncated"),
         (lambda text: text.replace(".", ",", 1), "line 7: expected a log-probability"),
-        (lambda text: text.replace("\t<s> the\t", "\t<s> thy\t"), r"line \d+: a word or the prefix"),
+        (
+            lambda text: text.replace("\t<s> the\t", "\t<s> thy\t"),
+            r"line \d+: expected words that are among the unigrams",
+        ),
         (lambda text: "just some text\n", "not a model"),
     ],
 )

@@ -3,10 +3,14 @@
 import json
 from typing import Any
 
+from limits_lm.text.showing import printable
+
 
 def _block(entries: dict[str, Any]) -> str:
     """An indented block, in which Markdown leaves users' names and words alone."""
-    return "\n".join(f"    {key} = {json.dumps(entry)}" for key, entry in entries.items())
+    return "\n".join(
+        printable(f"    {key} = {json.dumps(entry, ensure_ascii=False)}") for key, entry in entries.items()
+    )
 
 
 def model_card(description: dict[str, Any]) -> str:
@@ -36,5 +40,5 @@ Its perplexity compares only with that of models with the same vocabulary, on th
 It reflects the text that it was trained on, biases included.
 
     limits-lm verify THIS_FOLDER
-    limits-lm score THIS_FOLDER text.txt --raw
+    limits-lm score THIS_FOLDER text.txt
 {body}"""

@@ -3,13 +3,16 @@
 import base64
 import io
 import math
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from typing import Any
 
 import numpy as np
 
 from limits_lm.release.comparison import Comparison, Entry, compare
 from limits_lm.storage.outputs import PathLike, new_file
+from limits_lm.text.showing import printable
 from limits_lm.text.sources import Sources
 from limits_lm.text.tokenising import END
 
@@ -34,23 +37,35 @@ img { max-width: 100% }
 """
 
 
-def line_chart(lines: Mapping[str, tuple[Sequence[float], Sequence[float]]], x_label: str, y_label: str) -> str:
-    """An SVG image."""
+Curves = Mapping[str, tuple[Iterable[float], Iterable[float]]]
+
+
+def _as_text(text: str) -> str:
+    return escape(printable(text))
+
+
+def line_chart(lines: Curves, x_label: str, y_label: str) -> str:
+    """Draws an SVG image with a line for each name in `lines`, through its x and y values."""
     import matplotlib
     from matplotlib.figure import Figure
 
-    with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "limits-lm"}):
+    points = [(list(x), list(y)) for x, y in lines.values()]
+    style: Any = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "svg.hashsalt": "limits-lm"}
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing|Matplotlib .* does not support"
+        )  # the viewer draws the text
         figure, image = Figure(figsize=(8, 3.6), layout="constrained"), io.StringIO()
         axes = figure.subplots()
-        drawn = [axes.plot(x, y, marker="." if len(x) < 50 else None)[0] for x, y in lines.values()]
-        axes.set(xlabel=x_label, ylabel=y_label)
-        axes.legend(drawn, list(lines))
+        drawn = [axes.plot(x, y, marker="." if len(x) < 50 else None)[0] for x, y in points]
+        axes.set(xlabel=printable(x_label), ylabel=printable(y_label))
+        axes.legend(drawn, list(map(printable, lines)))
         axes.grid(alpha=0.3)
         figure.savefig(image, format="svg", metadata={"Date": None})
     return image.getvalue()
 
 
-def _figure(lines: Mapping[str, tuple[Sequence[float], Sequence[float]]], x_label: str, y_label: str) -> str:
+def _figure(lines: Curves, x_label: str, y_label: str) -> str:
     encoded = base64.b64encode(line_chart(lines, x_label, y_label).encode()).decode()
     return f'<img alt="{escape(y_label)} against {escape(x_label)}" src="data:image/svg+xml;base64,{encoded}">'
 
@@ -59,7 +74,7 @@ def _table(comparison: Comparison) -> str:
     def row(entry: Entry) -> str:
         summary, seconds = entry.summary, entry.summary["training_seconds"]
         cells = [
-            escape(entry.name) + ("" if comparison.comparable(entry) else " *"),
+            _as_text(entry.name) + ("" if comparison.comparable(entry) else " *"),
             f"{summary['perplexity']:.1f}",
             "{:.1f} to {:.1f}".format(*summary["interval"]),
             *(f"{summary[key]:,}" for key in ("tokens", "oov", "vocab_size", "parameters")),
@@ -98,7 +113,7 @@ def _curves(comparison: Comparison) -> str:
 
 def _gains(comparison: Comparison) -> str:
     lines = {name: (range(1, len(gains) + 1), gains) for name, gains in comparison.gains().items()}
-    title = f"<h2>Gain over {escape(comparison.baseline.name)} by word frequency</h2>"
+    title = f"<h2>Gain over {_as_text(comparison.baseline.name)} by word frequency</h2>"
     return (
         title + _figure(lines, "equal buckets of tokens, from frequent words to rare", "nats a token") if lines else ""
     )
@@ -108,7 +123,7 @@ def _shaded(comparison: Comparison) -> str:
     def word(text: str, logprob: float, unknown: bool) -> str:
         bits = -logprob / math.log(2)
         shade = f"background:rgba(230,85,13,{0.8 * min(1, bits / _DARKEST_BITS):.2f})"
-        return f'<span class="{"unknown" * unknown}" style="{shade}" title="{bits:.1f} bits">{escape(text)}</span>'
+        return f'<span class="{"unknown" * unknown}" style="{shade}" title="{bits:.1f} bits">{_as_text(text)}</span>'
 
     tables, sentences = [], comparison.sentences[:_SENTENCES_SHOWN]
     for words, start in zip(sentences, np.cumsum([0] + [len(words) + 1 for words in sentences]), strict=False):
@@ -117,7 +132,7 @@ def _shaded(comparison: Comparison) -> str:
         rows = []
         for entry in comparison.entries:
             shaded = " ".join(map(word, tokens, entry.logprobs[span], entry.unknown[span].tolist()))
-            rows.append(f"<tr><th>{escape(entry.name)}</th><td>{shaded}</td></tr>")
+            rows.append(f"<tr><th>{_as_text(entry.name)}</th><td dir=auto>{shaded}</td></tr>")
         tables.append(f'<table class="shaded">{"".join(rows)}</table>')
     key = "The text's first sentences. Darker words were less expected, and underlined ones are unknown."
     return f"<h2>Surprisal</h2><p>{key}</p>{''.join(tables)}"
@@ -129,9 +144,10 @@ def report(
     out: PathLike,
     *,
     carry_state: bool = False,
-    raw: bool = False,
+    raw: bool | None = None,
     encoding: str = "utf-8",
 ) -> Comparison:
+    """Compares models on one text, and writes the result to the new HTML file `out`."""
     with new_file(out) as page:
         comparison = compare(models, text, carry_state=carry_state, raw=raw, encoding=encoding)
         body = "\n".join(section(comparison) for section in (_table, _curves, _gains, _shaded))

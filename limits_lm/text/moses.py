@@ -35,7 +35,7 @@ _STOP_INSIDE_SENTENCE = regex.compile(
 
 
 @functools.cache
-def _abbreviations(language: str) -> dict[str, str]:
+def abbreviations(language: str) -> dict[str, str]:
     """The placeholder before each one's full stop: none for `Mr`, and one for `No`, which needs a number."""
     from sacremoses.corpus import NonbreakingPrefixes
 
@@ -92,7 +92,7 @@ class _SplitWords(dict[str, str]):
         stem = token[:-1]
         if "." in stem and any(map(str.isalpha, stem)):  # U.S.
             return token
-        return stem + _abbreviations(self.language).get(stem.rpartition(_BESIDE_QUOTE)[2], _BEFORE_STOP) + "."
+        return stem + abbreviations(self.language).get(stem.rpartition(_BESIDE_QUOTE)[2], _BEFORE_STOP) + "."
 
 
 def _padded(match: "regex.Match[str]") -> str:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from limits_lm.errors import UserError
 from limits_lm.text import tokenising
 from limits_lm.text.layout import find_wrapping, has_paragraph_lines
+from limits_lm.text.moses import tokenise
 from limits_lm.text.reading import BLOCK_BYTES, Lines
 from limits_lm.text.sentences import split_sentences
 from limits_lm.text.tokenising import COMMAS, END, START, STOPS, Sentences, clean, looks_like_prose
@@ -125,8 +126,6 @@ class Segmenter:
 
     def _words(self, texts: list[str], raw: bool | None) -> Sentences:
         if raw:
-            from limits_lm.text.moses import tokenise  # its patterns take a while to compile
-
             return [tokenise(clean(text), self.language, self._kept_marks) for text in texts]
         if raw is None:
             return list(map(self._tokenised_if_prose, texts))

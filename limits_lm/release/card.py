@@ -1,6 +1,7 @@
 """A bundle's model card, in the form that the Hugging Face Hub shows."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from limits_lm.text.showing import printable
@@ -13,7 +14,7 @@ def _block(entries: dict[str, Any]) -> str:
     )
 
 
-def model_card(description: dict[str, Any]) -> str:
+def model_card(description: Mapping[str, Any]) -> str:
     training = description.get("training", {})
     measured = description.get("measured")
     if not measured and training.get("valid_perplexity"):

@@ -4,7 +4,7 @@ import base64
 import io
 import math
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from html import escape
 from typing import Any
 
@@ -139,7 +139,7 @@ def _shaded(comparison: Comparison) -> str:
 
 
 def report(
-    models: Sequence[PathLike],
+    models: Iterable[PathLike],
     text: Sources,
     out: PathLike,
     *,

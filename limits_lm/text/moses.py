@@ -18,14 +18,17 @@ _WORDS_REMEMBERED, _LONGEST_REMEMBERED = 1 << 18, 64
 # Control characters, the soft hyphen, the word joiner, and marks of writing direction.
 _INVISIBLE = [*range(32), 0xAD, 0x61C, 0x200E, 0x200F, *range(0x202A, 0x202F), 0x2060, *range(0x2066, 0x206A)]
 _LETTER = r"[\p{Alphabetic}\p{M}\u200c\u200d\u180e]"
+_DIGIT = rf"(?:(?!{UNSEGMENTED})\d)"
+_MARK = r"\u200d\p{Extended_Pictographic}|[\p{M}\u200c\u200d\p{Emoji_Modifier}\U000e0020-\U000e007f]"
+# A flag, an unsegmented letter or a symbol, with its marks; a run of dots or hyphens; a comma outside a number.
 _OWN_TOKEN = regex.compile(
-    rf"(?={UNSEGMENTED}|(?!{_LETTER})[^\d\s.',-])\X"  # a symbol or an unsegmented letter, with its marks
-    r"|\.{2,}|-{2,}|(?<!\p{N}),|,(?!\p{N})"
+    rf"(?:\p{{Regional_Indicator}}{{2}}|(?!\p{{M}}){UNSEGMENTED}|(?!{_LETTER})[^\d\s.',-])(?:{_MARK})*"
+    rf"|\.{{2,}}|-{{2,}}|(?<!{_DIGIT}),|,(?!{_DIGIT})"
 )
 _OPENING_APOSTROPHE = regex.compile(rf"'(?={_LETTER})")
 _CLOSING_APOSTROPHE = regex.compile(rf"(?<={_LETTER})'$")
-_ENGLISH_ENDING = regex.compile(rf"(?<={_LETTER})(?='{_LETTER})|(?<=\p{{N}})(?='s)")
-_ENGLISH_QUOTE = regex.compile(rf"'(?!{_LETTER})|(?<!{_LETTER}|\p{{N}})'")
+_ENGLISH_ENDING = regex.compile(rf"(?<={_LETTER})(?='{_LETTER})|(?<={_DIGIT})(?='s)")
+_ENGLISH_QUOTE = regex.compile(rf"'(?!{_LETTER})|(?<!{_LETTER}|{_DIGIT})'")
 _ELISION = regex.compile(rf"(?<={_LETTER}')(?={_LETTER})")
 _QUOTE_BESIDE_ELISION = regex.compile(rf"'(?!{_LETTER})|(?<!{_LETTER})'")
 _CLITICS = {"'s", "'t", "'d", "'m", "'ll", "'re", "'ve"}

@@ -92,15 +92,3 @@ def looks_like_prose(text: str) -> bool:
     """Whether a text's punctuation is mostly attached to its words. Text without punctuation is not prose."""
     attached = len(_ATTACHED.findall(text)) + (0 if text.isascii() else len(_UNSEGMENTED_RUN.findall(text)))
     return attached * _WORDS_A_MARK > text.count(" ") and attached > detached_marks(text)
-
-
-class Tokeniser:
-    """Superseded by `Segmenter`."""
-
-    def __init__(self, raw: bool | None = False, language: str = "en") -> None:
-        from limits_lm.text.segmenting import Segmenter
-
-        self._lines = Segmenter(raw=bool(raw), language=language).lines
-
-    def __call__(self, lines: Lines) -> Sentences:
-        return self._lines(lines)

@@ -1,8 +1,12 @@
 import json
+import os
 import subprocess
+import sys
+import textwrap
 
 import pytest
 
+import limits_lm
 from limits_lm.inference.results import Evaluation
 from tests.helpers import TOY_FLAGS, cli, command
 
@@ -67,3 +71,38 @@ def test_score_answers_each_line_as_it_comes_and_ends_quietly_on_a_closed_pipe(t
         process.stdout.close()
         process.stdin.write("the cat\n")
         assert process.wait(60) == 0 and process.stderr.read() == ""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no pseudo-terminals")
+def test_words_cannot_control_a_terminal_but_reach_other_tools_exactly(tmp_path):
+    word = "=A1\x1b[2J\x9b\u202e"
+    (tmp_path / "text.txt").write_text(f"{word} a\n" * 5, "utf-8")
+    limits_lm.prepare(tmp_path / "text.txt", tmp_path / "data", raw=False)
+    limits_lm.train_ngram(tmp_path / "data", model := tmp_path / "model", order=2)
+    (tmp_path / "pairs.jsonl").write_text(json.dumps({"sentence_good": "a", "sentence_bad": "b", "UID": word}))
+    for arguments in (["predict"], ["generate", "--temperature", 0], ["pairs", tmp_path / "pairs.jsonl"]):
+        assert r"=A1\x1b[2J\x9b\u202e" in cli(arguments[0], model, *arguments[1:]).stdout
+    zoo = "score", model, tmp_path / "text.txt", "--format", "lm-zoo"
+    assert f"\t{word}\t" in cli(*zoo).stdout
+    screen, terminal = os.openpty()
+    with open(screen, "rb", 0) as shown, open(terminal, "wb") as out:
+        subprocess.run(command(*zoo), stdout=out, check=True)
+        text = b""
+        while text.count(b"</S>") < 5:
+            text += shown.read(4096)
+    assert rb"=A1\x1b[2J\x9b\u202e" in text and b"\x1b" not in text
+
+
+def test_eval_reads_a_book_as_prepare_does_and_score_a_line_at_a_time(tmp_path):
+    book = tmp_path / "book.txt"
+    book.write_text(textwrap.fill("The old café, they said, was closed. Nobody knew why it had been so. " * 9, 50), "cp1252")
+    summary = limits_lm.prepare(book, tmp_path / "data", encoding="cp1252", hold_out=0)["splits"]["train"]
+    limits_lm.train_ngram(tmp_path / "data", tmp_path / "model", order=2)
+
+    def printed(name, *flags):
+        lines = cli(name, tmp_path / "model", book, "--encoding", "cp1252", *flags).stdout.splitlines()
+        return list(map(json.loads, lines))
+
+    assert summary["sentences"] == 18 and summary.items() <= printed("eval", "--json")[0].items()
+    assert len(printed("score")) == len(book.read_bytes().splitlines())
+    assert "café," in printed("score", "--tokenised")[0]["tokens"]

@@ -1,3 +1,4 @@
+import re
 import shutil
 import weakref
 
@@ -7,7 +8,7 @@ import pytest
 import limits_lm
 from limits_lm import UserError
 from limits_lm.inference import ensembles
-from tests.helpers import toy_sentences
+from tests.helpers import ROOT, toy_sentences
 
 
 def probabilities(model, lines):
@@ -69,3 +70,47 @@ def test_fitting_holds_one_member_at_a_time(run, trigram, texts, tmp_path, monke
     monkeypatch.setattr(ensembles, "load", load)
     limits_lm.ensemble([run, trigram, run], tmp_path / "three", fit=texts / "valid.txt")
     assert len(loaded) == 3
+
+
+def refused(ensemble, member):
+    with pytest.raises(UserError, match=rf"{re.escape(str(member))} has changed since the ensemble"):
+        limits_lm.load(ensemble)
+
+
+def test_a_replaced_member_is_named_at_any_depth(corpus, trigram, tmp_path):
+    bundle, arpa = shutil.copytree(trigram, tmp_path / "bundle"), tmp_path / "model.arpa"
+    shutil.copy(trigram.with_suffix(".arpa"), arpa)
+    limits_lm.ensemble([bundle, arpa], tmp_path / "inner")
+    limits_lm.ensemble([tmp_path / "inner", trigram], tmp_path / "outer")
+    original = arpa.read_bytes()
+    arpa.write_bytes(original.replace(b"\n-1.", b"\n-2.", 1))
+    refused(tmp_path / "outer", arpa)
+    arpa.write_bytes(original)
+    (bundle / "README.md").write_text("A card may be edited.")
+    assert limits_lm.load(tmp_path / "outer").info()["weights"] == [0.5, 0.5]
+    shutil.rmtree(bundle)
+    limits_lm.train_ngram(corpus, bundle, order=2)
+    refused(tmp_path / "outer", bundle)
+    shutil.rmtree(tmp_path / "inner")
+    limits_lm.ensemble([bundle, arpa], tmp_path / "inner")
+    refused(tmp_path / "outer", tmp_path / "inner")
+
+
+def test_a_member_that_trains_on_is_named_even_through_an_ensemble_of_version_1(tmp_path):
+    old = shutil.copytree(ROOT / "tests/stored/version-1", tmp_path / "old")
+    limits_lm.ensemble([old / "run-muon", old / "ngram"], tmp_path / "direct")
+    limits_lm.ensemble([old / "ensemble"], tmp_path / "around")
+    limits_lm.train(old / "corpus", old / "run-muon", steps=limits_lm.info(old / "run-muon")["training"]["steps"] + 10)
+    refused(tmp_path / "direct", old / "run-muon")
+    refused(tmp_path / "around", old / "ensemble")
+    assert limits_lm.load(old / "ensemble").info()["kind"] == "ensemble"
+
+
+def test_a_member_on_the_hub_is_pinned_too(corpus, trigram, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: None)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: trigram)
+    limits_lm.ensemble(["hf://owner/name", trigram], tmp_path / "both")
+    assert limits_lm.load(tmp_path / "both").info()["kind"] == "ensemble"
+    limits_lm.train_ngram(corpus, tmp_path / "newer", order=2)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: tmp_path / "newer")
+    refused(tmp_path / "both", "hf://owner/name")

@@ -95,7 +95,9 @@ def test_words_cannot_control_a_terminal_but_reach_other_tools_exactly(tmp_path)
 
 def test_eval_reads_a_book_as_prepare_does_and_score_a_line_at_a_time(tmp_path):
     book = tmp_path / "book.txt"
-    book.write_text(textwrap.fill("The old café, they said, was closed. Nobody knew why it had been so. " * 9, 50), "cp1252")
+    book.write_text(
+        textwrap.fill("The old café, they said, was closed. Nobody knew why it had been so. " * 9, 50), "cp1252"
+    )
     summary = limits_lm.prepare(book, tmp_path / "data", encoding="cp1252", hold_out=0)["splits"]["train"]
     limits_lm.train_ngram(tmp_path / "data", tmp_path / "model", order=2)
 

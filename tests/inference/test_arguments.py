@@ -19,7 +19,13 @@ CALLS = {
     "step_batch": lambda model, texts: model.step_batch([model.start()] * 2, texts)[0],
     "embed": lambda model, texts: [row["tokens"] for row in model.embed(texts)],
 }
-CONTAINERS = [tuple, iter, np.array, lambda items: pandas.Series(items, index=[7, 3]), lambda items: dict.fromkeys(items).keys()]
+CONTAINERS = [
+    tuple,
+    iter,
+    np.array,
+    lambda items: pandas.Series(items, index=[7, 3]),
+    lambda items: dict.fromkeys(items).keys(),
+]
 
 
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)

@@ -116,7 +116,9 @@ def test_a_share_of_lines_is_the_best_ones_in_order(ngram, tmp_path, monkeypatch
 
 def test_parquet_keeps_its_columns_and_types(ngram, tmp_path):
     records = [record | {"day": datetime.date(2020, 1, 2), "blob": b"\xff"} for record in RECORDS]
-    ngram.filter_file(write_records(tmp_path / "in.parquet", records), tmp_path / "out.parquet", keep=0.5, column="body")
+    ngram.filter_file(
+        write_records(tmp_path / "in.parquet", records), tmp_path / "out.parquet", keep=0.5, column="body"
+    )
     assert pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pylist() == [records[0], records[3]]
     ngram.filter_file(write_records(tmp_path / "b.parquet", RECORDS), tmp_path / "out.jsonl", keep=0.25, column="body")
     assert json.loads((tmp_path / "out.jsonl").read_bytes()) in (RECORDS[0], RECORDS[3])

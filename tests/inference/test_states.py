@@ -33,7 +33,9 @@ def test_a_batch_is_its_single_steps_and_states_can_be_used_again(each):
     words = [word for line in LINES for word in ("dog", "qqq", "</S>")]
     logprobs, after = each.step_batch(iter(states), np.array(words))
     singles = [walk(each, [word, "sees"], state)[0] for state, word in zip(states, words, strict=True)]
-    np.testing.assert_allclose(np.transpose([logprobs, each.step_batch(after, ["sees"] * len(after))[0]]), singles, atol=1e-4)
+    np.testing.assert_allclose(
+        np.transpose([logprobs, each.step_batch(after, ["sees"] * len(after))[0]]), singles, atol=1e-4
+    )
     assert each.step_batch([], []) == ([], [])
     with pytest.raises(dataclasses.FrozenInstanceError):
         states[0]._context = None

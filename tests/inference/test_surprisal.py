@@ -70,7 +70,9 @@ def test_entropy_is_that_of_the_prediction_before_a_cell(each):
     groups = [number for number, sentence in enumerate(sentences) for _ in sentence.split()]
     prefixes = [" ".join(words[:place]) for words in map(str.split, sentences) for place in range(len(words))]
     expected = [-(np.exp(row) * row).sum() / math.log(2) for row in map(each.next_logprobs, prefixes)]
-    assert [row["entropy_bits"] for row in each.surprisal(cells_of(sentences), groups)] == pytest.approx(expected, abs=1e-3)
+    assert [row["entropy_bits"] for row in each.surprisal(cells_of(sentences), groups)] == pytest.approx(
+        expected, abs=1e-3
+    )
 
 
 def test_groups_may_be_interleaved_or_read_again(model):
@@ -98,7 +100,9 @@ def test_a_table_comes_back_whole_however_it_was_saved(trigram, tmp_path, text, 
     assert header[2:] == ["rt", "surprisal_bits", "entropy_bits", "oov"]
     assert [row[:3] for row in rows] == list(csv.reader(TABLE.splitlines()))[1:]
     expected = limits_lm.load(trigram).surprisal(["the", "dog,", "the café", "sees."], [1, 1, 2, 2])
-    np.testing.assert_allclose([list(map(float, row[3:])) for row in rows], [list(row.values()) for row in expected], atol=1e-5)
+    np.testing.assert_allclose(
+        [list(map(float, row[3:])) for row in rows], [list(row.values()) for row in expected], atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("words", [['"Yes', "my", 'lord"', "he"], ['"Yes,"', "said,", '"he'], ['a"b', "word"]])

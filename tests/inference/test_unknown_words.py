@@ -62,14 +62,18 @@ def test_all_spellings_share_a_probability_of_one():
 def test_an_unknown_word_pays_for_its_spelling_wherever_it_is_scored(each):
     spelled, whole = (each.score([SENTENCE], unknown=choice)[0] for choice in ("spelled", "class"))
     cost = each.scorer.spelling.logprob("zebrä")
-    assert np.subtract(spelled.token_logprobs_nats, whole.token_logprobs_nats) == pytest.approx([0, 0, 0, cost, 0, 0, 0])
+    assert np.subtract(spelled.token_logprobs_nats, whole.token_logprobs_nats) == pytest.approx(
+        [0, 0, 0, cost, 0, 0, 0]
+    )
     assert spelled.oov == whole.oov == 2
     for choice, score in (("spelled", spelled), ("class", whole)):
         expected = pytest.approx(score.token_logprobs_nats[3], abs=1e-4)
         assert each.continuation_logprob("the dog sees", "zebrä", unknown=choice) == expected
         assert each.candidate_logprobs("the dog sees", ["a", "zebrä"], unknown=choice)[1] == expected
         assert -each.surprisal(SENTENCE.split(), unknown=choice)[3]["surprisal_bits"] * math.log(2) == expected
-        assert next(each.score_documents([SENTENCE], unknown=choice))["logprob_nats"] == pytest.approx(score.logprob_nats)
+        assert next(each.score_documents([SENTENCE], unknown=choice))["logprob_nats"] == pytest.approx(
+            score.logprob_nats
+        )
     with pytest.raises(UserError, match="'spelled' or 'class'"):
         each.score([SENTENCE], unknown="spelt")
 
@@ -91,7 +95,9 @@ def test_pairs_tell_a_likely_unknown_word_from_nonsense(trigram, tmp_path):
 def test_evaluation_keeps_the_benchmarks_perplexity_and_adds_figures_that_compare(each):
     lines = toy_sentences(60, 5)
     whole = each.score(lines, unknown="class")
-    logprobs, unknown = (np.concatenate([getattr(score, key) for score in whole]) for key in ("token_logprobs_nats", "unknown"))
+    logprobs, unknown = (
+        np.concatenate([getattr(score, key) for score in whole]) for key in ("token_logprobs_nats", "unknown")
+    )
     bits = -sum(score.logprob_nats for score in each.score(lines, unknown="spelled")) / math.log(2)
     expected = {
         "perplexity": math.exp(-logprobs.mean()),

@@ -8,6 +8,21 @@ if TYPE_CHECKING:
     from limits_lm.inference.ensembles import ensemble as ensemble
     from limits_lm.inference.loading import load as load
     from limits_lm.inference.model import Model as Model
+    from limits_lm.inference.results import Accuracy as Accuracy
+    from limits_lm.inference.results import ComparisonSummary as ComparisonSummary
+    from limits_lm.inference.results import DocumentScore as DocumentScore
+    from limits_lm.inference.results import EmbeddedText as EmbeddedText
+    from limits_lm.inference.results import Embedding as Embedding
+    from limits_lm.inference.results import EnsembleWeights as EnsembleWeights
+    from limits_lm.inference.results import Evaluation as Evaluation
+    from limits_lm.inference.results import Filtered as Filtered
+    from limits_lm.inference.results import ModelInfo as ModelInfo
+    from limits_lm.inference.results import Neighbors as Neighbors
+    from limits_lm.inference.results import PairsAccuracy as PairsAccuracy
+    from limits_lm.inference.results import Prediction as Prediction
+    from limits_lm.inference.results import Surprisal as Surprisal
+    from limits_lm.inference.scores import Score as Score
+    from limits_lm.inference.states import State as State
     from limits_lm.release.bundling import export as export
     from limits_lm.release.bundling import verify as verify
     from limits_lm.release.comparison import compare as compare
@@ -24,7 +39,22 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 _HOMES = {
+    "Accuracy": "inference.results",
+    "ComparisonSummary": "inference.results",
+    "DocumentScore": "inference.results",
+    "EmbeddedText": "inference.results",
+    "Embedding": "inference.results",
+    "EnsembleWeights": "inference.results",
+    "Evaluation": "inference.results",
+    "Filtered": "inference.results",
     "Model": "inference.model",
+    "ModelInfo": "inference.results",
+    "Neighbors": "inference.results",
+    "PairsAccuracy": "inference.results",
+    "Prediction": "inference.results",
+    "Score": "inference.scores",
+    "State": "inference.states",
+    "Surprisal": "inference.results",
     "UserError": "errors",
     "compare": "release.comparison",
     "demo": "training.demo",

@@ -1,8 +1,6 @@
 """One score for each document, however many lines and sentences it has."""
 
 import itertools
-import logging
-import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,25 +13,6 @@ from limits_lm.text.segmenting import Segmenter
 from limits_lm.text.tokenising import Sentences
 
 _CHARACTERS_AT_ONCE = 1 << 20
-_SECONDS_TO_FIRST_MESSAGE, _MOST_SECONDS_BETWEEN = 2.0, 30.0
-
-log = logging.getLogger(__name__)
-
-
-class Progress:
-    """Says how far a long job has come: soon at first, and then less and less often."""
-
-    def __init__(self) -> None:
-        self.done, self._started, self._due = 0, time.monotonic(), _SECONDS_TO_FIRST_MESSAGE
-
-    def advance(self, records: Records) -> None:
-        self.done += len(records.texts)
-        elapsed = time.monotonic() - self._started
-        # A single line on a pipe is a conversation and not a job.
-        if elapsed >= self._due and (records.are_documents or len(records.texts) > 1):
-            self._due = elapsed + min(elapsed, _MOST_SECONDS_BETWEEN)
-            counts = f"{self.done:,} {'records' if records.are_documents else 'lines'}"
-            log.info("scored %s, %s a second; now in %s", counts, f"{self.done / elapsed:,.0f}", records.source)
 
 
 def _batches(segmenter: Segmenter, records: Records) -> Iterator[list[Sentences]]:

@@ -1,6 +1,7 @@
 """`filter`: the records that a model finds likely enough, unchanged and in order."""
 
 import array
+import collections
 import logging
 import math
 import os
@@ -12,7 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from limits_lm.errors import UserError
-from limits_lm.inference.documents import Progress, document_scores
+from limits_lm.inference.bulk import Bulk, is_file
+from limits_lm.inference.documents import document_scores
 from limits_lm.inference.results import Filtered
 from limits_lm.inference.scores import Scoring
 from limits_lm.storage.outputs import PathLike
@@ -28,8 +30,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Filter:
-    scoring: Scoring
-    segmenter: Segmenter
+    bulk: Bulk
     sources: list[str]
     read: Callable[[str], Iterator[Records]]
 
@@ -40,7 +41,7 @@ class Filter:
             raise UserError(f"--keep is a share of the records, above 0 and at most 1, not {keep:g}")
         if max_bits_per_byte is not None and not max_bits_per_byte > 0:
             raise UserError(f"--max-bits-per-byte must be above 0, not {max_bits_per_byte:g}")
-        if self.scoring.unknown is None and not self.scoring.spelled:
+        if self.bulk.scoring.unknown is None and not self.bulk.scoring.spelled:
             log.warning("this model scores unknown words as KenLM does, which favours nonsense; see --unknown spelled")
         total, kept, highest = 0, 0, -math.inf
         with record_writer(out, encoding) as write:
@@ -52,22 +53,22 @@ class Filter:
         return {"records": total, "kept": kept, "max_bits_per_byte": highest if kept else None}
 
     def _scored(self) -> Iterator[tuple[str, Records, np.ndarray]]:
-        progress = Progress()
-        for source in self.sources:
-            for records in self.read(source):
-                scores = document_scores(self.scoring, self.segmenter, records, 1)
-                costs = np.array([score["bits_per_byte"] for score in scores])
-                if not records.are_documents:
-                    costs[[not text.strip() for text in records.texts]] = np.nan
-                progress.advance(records)
-                yield source, records, costs
+        origins: collections.deque[str] = collections.deque()
+
+        def blocks() -> Iterator[Records]:
+            for source in self.sources:
+                for records in self.read(source):
+                    origins.append(source)
+                    yield records
+
+        return ((origins.popleft(), *scored) for scored in self.bulk.map(_costs, self.sources, blocks()))
 
     def _below(self, limit: float) -> Choices:
         return ((records, costs, costs <= limit) for _, records, costs in self._scored())
 
     def _best(self, share: float) -> Choices:
         """Every score is needed before the first choice, so files are read twice and other sources are put on disk."""
-        stamps = {source: _stamp(source) for source in self.sources if os.path.isfile(source) and source != "-"}
+        stamps = {source: _stamp(source) for source in self.sources if is_file(source)}
         all_costs, spooled_blocks = array.array("d"), dict.fromkeys(self.sources, 0)
         with tempfile.TemporaryFile() as spool:
             for source, records, costs in self._scored():
@@ -85,6 +86,13 @@ class Filter:
                         raise UserError(f"{source} changed while it was being filtered")
                     rows = slice(first, first := first + len(records.texts))
                     yield records, costs[rows], chosen[rows]
+
+
+def _costs(scoring: Scoring, segmenter: Segmenter, records: Records, first: int) -> np.ndarray:
+    costs = np.array([score["bits_per_byte"] for score in document_scores(scoring, segmenter, records, first)])
+    if not records.are_documents:
+        costs[[not text.strip() for text in records.texts]] = np.nan
+    return costs
 
 
 def _stamp(path: str) -> tuple[int, int]:

@@ -39,7 +39,8 @@ def load(
     path = locate(model)
     checksum = model_checksum(path)
     scorer, facts = _open(path, precision, encoding)
-    return Model(scorer, facts, language, functools.partial(_reopen, path.resolve(), checksum, precision, encoding))
+    reopen = functools.partial(_reopen, path.resolve(), checksum, precision, encoding)
+    return Model(scorer, facts, language, reopen, shares_memory=path.is_dir() and isinstance(scorer, NgramScorer))
 
 
 def _reopen(path: Path, checksum: str, precision: "Precision", encoding: str) -> Scorer:

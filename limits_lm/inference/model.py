@@ -10,6 +10,7 @@ import numpy as np
 from limits_lm.errors import UserError
 from limits_lm.inference import embeddings, formats, next_words, perplexity, results, states, surprisal, workers
 from limits_lm.inference.arguments import at_least, blocks_of, several, strings
+from limits_lm.inference.bulk import Bulk
 from limits_lm.inference.decoding import Decoder, Sampler
 from limits_lm.inference.documents import document_scores
 from limits_lm.inference.filtering import Filter
@@ -48,24 +49,31 @@ class Model:
         facts: dict[str, Any],
         language: str | None = None,
         reopen: Callable[[], Scorer] | None = None,
+        shares_memory: bool = False,
     ) -> None:
-        """`facts` are `data`, `training` and `measured`, where known. `reopen` gives the scorer in another process."""
-        self._scorer, self.facts = workers.PerProcess(scorer, reopen), facts
+        """`facts` are `data`, `training` and `measured`, where known. `reopen` gives the scorer in another process.
+
+        With `shares_memory`, that maps the same files, so a large job can afford a process for each core.
+        """
+        self._scorer, self.facts, self.shares_memory = workers.PerProcess(scorer, reopen), facts, shares_memory
         self.language: str = language or facts.get("data", {}).get("language", "en")
 
     @property
     def scorer(self) -> Scorer:
+        """The scorer is the back end that gives log-probabilities. It is for the package's own use, and may change."""
         return self._scorer.get()
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """The model's `words`, and the `index` of each."""
+        """The vocabulary has the model's `words` in the order of their ids, and the `index` of each."""
         return self.scorer.vocabulary
 
     def segmenter(self, raw: bool | None) -> Segmenter:
+        """Returns what splits text into sentences and words for this model. It is for the package's own use."""
         return Segmenter(self.facts.get("data"), self.vocabulary, raw=raw, language=self.language)
 
     def neural(self, purpose: str) -> "NeuralScorer":
+        """Returns the scorer, and refuses `purpose` unless the model is neural. It is for the package's own use."""
         if (kind := self.scorer.describe()["kind"]) != "neural":
             raise UserError(f"{purpose} needs a neural model, not an {kind} model")
         return cast("NeuralScorer", self.scorer)
@@ -123,8 +131,9 @@ class Model:
         """
         if format not in formats.WRITERS:
             raise UserError(f"unknown format {format!r}; choose from {', '.join(formats.WRITERS)}")
-        scoring = Scoring(self.scorer, unknown, batch_size, not unnormalized)
-        return formats.WRITERS[format](scoring, self.segmenter(raw), read_documents(text, encoding, column))
+        bulk, sources = Bulk(self, raw, unknown, batch_size, not unnormalized), find_sources(text)
+        blocks = bulk.map(formats.WRITERS[format], sources, read_documents(sources, encoding, column))
+        return itertools.chain(formats.HEADERS.get(format, ()), (lines for _, lines in blocks))
 
     def evaluate(
         self,
@@ -194,7 +203,7 @@ class Model:
         Give either a limit, `max_bits_per_byte`, or the share of the records to `keep`.
         """
         read = functools.partial(read_documents, encoding=encoding, column=column, verbatim=True)
-        job = Filter(Scoring(self.scorer, unknown), self.segmenter(raw), find_sources(documents), read)
+        job = Filter(Bulk(self, raw, unknown), find_sources(documents), read)
         return job.run(out, encoding, max_bits_per_byte, keep)
 
     # Reading times

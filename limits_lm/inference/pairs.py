@@ -1,5 +1,6 @@
 """Minimal pairs in BLiMP's format."""
 
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ def read_pairs(files: Sources, encoding: str) -> tuple[list[str], list[str]]:
     for file in find_sources(files):
         for where, text in numbered_lines(file, encoding):
             record = json_record(text, where, "sentence_good", "sentence_bad")
-            phenomena.append(str(record.get("UID") or Path(file).stem).strip())
+            phenomena.append(unicodedata.normalize("NFC", str(record.get("UID") or Path(file).stem).strip()))
             sentences += [record["sentence_good"], record["sentence_bad"]]
             if not all(sentence.strip() for sentence in sentences[-2:]):
                 raise UserError(f"{where}: a sentence of the pair is empty")

@@ -33,31 +33,31 @@ class Score:
 
     @property
     def tokens(self) -> list[str]:
-        """The words as the model read them, and `</S>`."""
+        """These are the words as the model read them, and then `</S>`."""
         return [*self._words, END]
 
     @property
     def token_logprobs_nats(self) -> list[float]:
-        """Each token's log-probability after the tokens before it."""
+        """Each token has a log-probability, given the tokens before it."""
         return list(self._column(0).tolist())
 
     @property
     def unknown(self) -> list[bool]:
-        """Whether each token is outside the vocabulary."""
+        """Each entry says whether its token is outside the vocabulary."""
         return list(self._column(1).astype(bool).tolist())
 
     @property
     def perplexity(self) -> float:
-        """The perplexity over the sentence's tokens."""
+        """The perplexity is taken over the sentence's tokens, `</S>` included."""
         return perplexity(self.logprob_nats, len(self._words) + 1)
 
     @property
     def bits_per_byte(self) -> float:
-        """The bits for each UTF-8 byte of the tokenised sentence, with its spaces and its line end."""
+        """The bytes are those of the tokenised sentence in UTF-8, with its spaces and its line end."""
         return bits_per_byte(self.logprob_nats, text_bytes([self._words]))
 
     def as_dict(self) -> dict[str, Any]:
-        """The row that `limits-lm score` prints."""
+        """Returns the row that `limits-lm score` prints."""
         keys = "tokens", "token_logprobs_nats", "logprob_nats", "perplexity", "bits_per_byte", "oov"
         return {key: getattr(self, key) for key in keys}
 

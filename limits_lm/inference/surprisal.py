@@ -4,6 +4,7 @@ import functools
 import itertools
 import logging
 import math
+import unicodedata
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -89,10 +90,21 @@ def _entropies(logprobs: np.ndarray) -> list[float]:
     return [-float((np.exp(row) * row).sum()) for row in rows]
 
 
+def _warn_of_repeats(cells: Sequence[str], groups: Sequence[Hashable] | None) -> None:
+    """A table that is sorted by word has a row for each participant, and would be read as "If If If you you you"."""
+    rows = zip(cells, itertools.repeat(None) if groups is None else groups, strict=False)
+    repeats = sum(row == before for before, row in itertools.pairwise(rows) if row[0].strip())
+    if repeats > max(3, len(cells) / 3):
+        log.warning(
+            "%d rows repeat the word above them; if they are participants, add their column to --group", repeats
+        )
+
+
 def surprisals(
     scoring: Scoring, segmenter: Segmenter, cells: Sequence[str], groups: Sequence[Hashable] | None, end: bool
 ) -> list[Surprisal]:
     """With `end`, the surprisal of `</S>` goes to the cell in which the sentence ends."""
+    _warn_of_repeats(cells, groups)
     scorer, aligner = scoring.scorer, _Aligner(segmenter)
     # A text that many participants read is scored once, and its first rows stand for the others.
     first_readings: dict[tuple[str, ...], list[int]] = {}
@@ -119,7 +131,10 @@ def surprisals(
 
 
 def table_groups(table: Table, cells: list[str], names: Sequence[str]) -> list[tuple[str, ...]]:
-    groups = list(zip(*(map(str.strip, table.column(name)) for name in names), strict=True))
+    def label(cell: str) -> str:
+        return unicodedata.normalize("NFC", cell.strip())
+
+    groups = list(zip(*(map(label, table.column(name)) for name in names), strict=True))
     for cell, group, number in zip(cells, groups, table.line_numbers, strict=True):
         if cell.strip() and not all(group):
             name = names[group.index("")]

@@ -71,6 +71,8 @@ def read_records(
 
 
 def json_record(text: str, where: str, *string_fields: str) -> dict[str, Any]:
+    if text.lstrip().startswith("["):
+        raise UserError(f"{where}: a JSON array; write one object a line, as `jq -c '.[]'` does")
     try:
         record = json.loads(text)
     except (ValueError, RecursionError) as error:

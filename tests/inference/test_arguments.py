@@ -1,5 +1,7 @@
 """Every argument that takes several things."""
 
+import inspect
+import typing
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 
 import limits_lm
 from limits_lm import UserError
+from limits_lm.inference import results
 
 CALLS = {
     "score": lambda model, texts: [score.logprob_nats for score in model.score(texts)],
@@ -69,3 +72,12 @@ def test_one_model_is_not_a_list_and_no_text_is_no_fit(trigram, texts, corpus, t
         limits_lm.ensemble([trigram], tmp_path / "out", fit=tmp_path.glob("*.txt"))
     with pytest.raises(UserError, match="is a prepared corpus"):
         limits_lm.load(trigram).evaluate_file(corpus)
+
+
+def test_results_are_public_and_every_method_says_what_it_does():
+    for result in (value for value in vars(results).values() if typing.is_typeddict(value)):
+        assert getattr(limits_lm, result.__name__) is result
+    for kind in (limits_lm.Model, limits_lm.Score):
+        for name, member in vars(kind).items():
+            if not name.startswith("_") and not inspect.ismemberdescriptor(member):
+                assert member.__doc__.split("\n")[0].endswith("."), name

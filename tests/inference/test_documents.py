@@ -10,7 +10,7 @@ import pytest
 
 import limits_lm
 from limits_lm import UserError
-from limits_lm.inference import documents
+from limits_lm.inference import bulk, documents
 from limits_lm.text import reading
 from tests.helpers import cli, toy_sentences
 
@@ -76,10 +76,25 @@ def test_a_document_of_prose_is_split_into_sentences():
 
 
 def test_long_jobs_say_how_far_they_are(ngram, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(documents, "_SECONDS_TO_FIRST_MESSAGE", 0)
+    monkeypatch.setattr(bulk, "_SECONDS_TO_FIRST_MESSAGE", 0)
     with caplog.at_level("INFO", "limits_lm"):
-        rows(ngram, write_records(tmp_path / "a.jsonl", RECORDS), column="body")
+        rows(ngram, write_records(tmp_path / "a.parquet", RECORDS), column="body")
     assert "scored 4 records" in caplog.text
+
+
+def test_workers_give_the_same_output_in_the_same_order(ngram, tmp_path, monkeypatch):
+    path = write_records(tmp_path / "a.jsonl", [{"id": n, "text": text} for n, text in enumerate(toy_sentences(90, 2))])
+
+    def outputs(name):
+        ngram.filter_file(path, tmp_path / name, keep=0.4, unknown="class")
+        return (tmp_path / name).read_bytes(), rows(ngram, path), "".join(ngram.score_file(path, "lm-zoo"))
+
+    alone = outputs("alone")
+    monkeypatch.setattr(reading, "BLOCK_BYTES", 300)
+    assert ngram.shares_memory and outputs("shared") == alone
+    path.write_text(path.read_text() + "\n" + json.dumps({"text": "x" * 100_001}))
+    with pytest.raises(UserError, match="record 180, line 1: a word is longer"):
+        rows(ngram, path)
 
 
 GOOD = [b'{ "text":"the caf\\u00e9 sees a dog .",  "n": 1.50}\r\n', '{"text": "the café \ufeffsees a cat ."}'.encode()]

@@ -79,6 +79,6 @@ def test_every_order_of_n_gram_model(corpus, tmp_path, order):
 def test_steps_agree_with_kenlm(shared):
     kenlm = pytest.importorskip("kenlm")
     path = shared / "oracles/kenlm/order4.arpa"
-    line = " ".join((path.parent / "train.txt").read_text("utf-8").split()[:60] + ["unheard-of", "the"])
+    line = " ".join([*(path.parent / "train.txt").read_text("utf-8").split()[:60], "unheard-of", "the"])
     expected = [log10 * math.log(10) for log10, _, _ in kenlm.Model(str(path)).full_scores(line)]
     assert walk(limits_lm.load(path), [*line.split(), "</s>"])[0] == pytest.approx(expected, abs=1e-4)

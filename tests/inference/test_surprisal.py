@@ -56,13 +56,17 @@ def test_each_token_goes_to_its_own_cell(builtin):
     assert builtin.surprisal([]) == [] and bits(builtin.surprisal([" ", ""])).tolist() == [0, 0]
 
 
-def test_context_runs_through_a_story(builtin):
-    cells = cells_of(STORY)
-    carried = builtin.evaluate(STORY, carry_state=True)["bits_per_byte"] / builtin.evaluate(STORY)["bits_per_byte"]
-    alone, story = builtin.surprisal(cells), builtin.surprisal(cells, ["story"] * len(cells))
-    assert bits(story).sum() / bits(alone).sum() == pytest.approx(carried, rel=1e-5) and abs(carried - 1) > 1e-3
+def test_context_runs_through_a_story(model):
+    """The model has only seen sentences that end with a full stop, so what follows one without it is a surprise."""
+    story = ["The dog sees a!", "The cats like a fox?", "The wolf."]
+    cells, first = cells_of(story), len(story[0].split())
+    totals = [model.evaluate(story, raw=True, carry_state=carry)["bits_per_byte"] for carry in (False, True)]
+    alone, carried = (model.surprisal(cells, groups, raw=True) for groups in (None, ["story"] * len(cells)))
+    assert bits(carried).sum() / bits(alone).sum() == pytest.approx(totals[1] / totals[0], rel=1e-5)
+    gains = np.abs(bits(carried) - bits(alone))
+    assert gains[:first].max() < 1e-3 and gains[first:].max() > 0.02
     assert alone[-2]["entropy_bits"] == pytest.approx(alone[0]["entropy_bits"], abs=1e-4)
-    assert abs(story[-2]["entropy_bits"] - story[0]["entropy_bits"]) > 1e-2
+    assert abs(carried[-2]["entropy_bits"] - carried[0]["entropy_bits"]) > 1e-3
 
 
 def test_entropy_is_that_of_the_prediction_before_a_cell(each):
@@ -109,6 +113,16 @@ def test_a_table_comes_back_whole_however_it_was_saved(trigram, tmp_path, text, 
 def test_quotation_marks_in_bare_cells_are_text(trigram, tmp_path, words):
     for text in ("\n".join(["word", *words]), "\n".join(f"{word}\t1" for word in ["word", *words])):
         assert [row[0] for row in annotated(trigram, tmp_path / "table.tsv", text, "\t")] == ["word", *words]
+
+
+def test_a_table_that_is_sorted_by_word_needs_its_participants_named(trigram, tmp_path, caplog):
+    words = ["the", "dog", "sees"]
+    text = "item,reader,word\n" + "".join(f"1,{reader},{word}\n" for word in words for reader in "abc")
+    rows = annotated(trigram, tmp_path / "table.csv", text, group=["item", "reader"])[1:]
+    expected = bits(limits_lm.load(trigram).surprisal(words)).repeat(3)
+    assert [float(row[3]) for row in rows] == pytest.approx(expected, abs=1e-5) and not caplog.text
+    annotated(trigram, tmp_path / "table.csv", text, group="item")
+    assert "6 rows repeat the word above them" in caplog.text
 
 
 def test_a_quoted_cell_may_have_a_line_break(trigram, tmp_path):

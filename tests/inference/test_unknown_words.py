@@ -92,6 +92,15 @@ def test_pairs_tell_a_likely_unknown_word_from_nonsense(trigram, tmp_path):
     assert limits_lm.load(trigram).pairs(tmp_path / "pair.jsonl")["correct"] == 1
 
 
+def test_a_phenomenon_is_one_however_its_accents_were_typed(trigram, tmp_path):
+    pairs = [{"sentence_good": "the dog", "sentence_bad": "dog the", "UID": uid} for uid in ("n\xe9g", "ne\u0301g ")]
+    (tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, pairs)))
+    assert list(limits_lm.load(trigram).pairs(tmp_path / "pairs.jsonl")["phenomena"]) == ["n\xe9g"]
+    (tmp_path / "pairs.jsonl").write_text(json.dumps(pairs, indent=1))
+    with pytest.raises(UserError, match="line 1: a JSON array"):
+        limits_lm.load(trigram).pairs(tmp_path / "pairs.jsonl")
+
+
 def test_evaluation_keeps_the_benchmarks_perplexity_and_adds_figures_that_compare(each):
     lines = toy_sentences(60, 5)
     whole = each.score(lines, unknown="class")
@@ -109,8 +118,9 @@ def test_evaluation_keeps_the_benchmarks_perplexity_and_adds_figures_that_compar
         "oov_share": unknown.mean(),
     }
     assert unknown.any() and each.evaluate(lines) == pytest.approx(expected, rel=1e-5)
-    sampled = each.evaluate(lines, sample=0.5)
-    assert {key: sampled[key] for key in expected} == pytest.approx(expected, rel=0.15)
+    samples = [each.evaluate(lines, sample=0.5, seed=seed) for seed in range(25)]
+    means = {key: np.exp(np.mean([np.log(sample[key]) for sample in samples])) for key in expected}
+    assert means == pytest.approx(expected, rel=0.05)
 
 
 def test_a_smaller_vocabulary_flatters_perplexity_but_not_bits_per_byte(texts, trigram, tmp_path):

@@ -1,75 +1,29 @@
-"""A network's compiled pieces, run at a few fixed sizes, so that no length of text compiles anything new."""
+"""Runs a network's compiled functions at a few fixed sizes, so that no length of text compiles anything new."""
 
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from limits_lm.nn.encoders import Encoder
-from limits_lm.nn.feeds import Feed, padded
-from limits_lm.nn.heads.base import WORD_VECTORS, Output
-from limits_lm.nn.model import START_STATE, Blueprint, Network
+from limits_lm.inference.programs import RING, Programs
+from limits_lm.nn import devices
+from limits_lm.nn.cores.base import State
+from limits_lm.nn.devices import Dealing
+from limits_lm.nn.feeds import Feed, demand, padded, stacked
+from limits_lm.nn.heads.base import WORD_VECTORS
+from limits_lm.nn.model import START_STATE
 from limits_lm.nn.trie import Trie, schedule
-from limits_lm.nn.weights import Weights, gather
+from limits_lm.nn.weights import Weights
+from limits_lm.storage.pieces import Source
 from limits_lm.text.spelling import Lexicon
 
-MAX_SEQUENCES = 1024  # in one trie
-_RING = 2 * MAX_SEQUENCES
 _WIDTHS, _STEPS_A_CALL = (2, 8, 64), 32  # XLA has no fast product for a single row
 _ROWS, _DECODING_ROWS = (16, 128, 1024), (2, 16)
-
-
-def _encode(encoder: Encoder | None, weights: Weights, feed: Feed) -> Array:
-    assert encoder is not None
-    return encoder(feed, gather(weights, encoder.lookups(feed)))
-
-
-def _step(network: Network, states: Array, vectors: Array) -> tuple[Array, Array]:
-    outputs, states = network.core(vectors[None], states)
-    return jnp.stack(outputs, axis=2)[0], states
-
-
-def _walk(
-    network: Network, slots: Array, vectors: Array, parents: Array, place: Array, steps: Array
-) -> tuple[Array, Array]:
-    """Up to `_STEPS_A_CALL` steps of a schedule, from `place` on. Returns the slots and every layer's outputs."""
-    width = parents.shape[1]
-
-    def step(index: Array, carried: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        slots, states, outputs = carried
-        layers, states = _step(network, states, vectors[index])
-        slots = lax.dynamic_update_slice_in_dim(slots, states, (place + index * width) % _RING, 0)
-        # The next step's states are read after the write: read before it, they make XLA copy all slots.
-        return slots, slots[parents[index + 1]], outputs.at[index].set(layers)
-
-    core = network.config.core
-    outputs = jnp.zeros((*parents.shape, core.layers, core.output_width))
-    slots, _, outputs = lax.fori_loop(0, steps, step, (slots, slots[parents[0]], outputs))
-    return slots, outputs
-
-
-class Programs:
-    """The compiled functions. Each takes the weights first, so they serve any checkpoint and any device."""
-
-    def __init__(self, blueprint: Blueprint) -> None:
-        self.blueprint, bind = blueprint, blueprint.bind
-        self.encode_inputs = jax.jit(lambda weights, feed: _encode(bind(weights).encoder, weights, feed))
-        self.encode_outputs = jax.jit(lambda weights, feed: _encode(bind(weights).head.word_encoder(), weights, feed))
-        self.step = jax.jit(lambda weights, *rest: _step(bind(weights), *rest))
-        self.walk = jax.jit(lambda weights, *rest: _walk(bind(weights), *rest), donate_argnums=1)
-        self.new_slots = jax.jit(lambda root: jnp.zeros((_RING + 1, len(root))).at[_RING].set(root))
-        self.read_slot = jax.jit(lambda slots, slot: slots[slot])
-        self.log_score = jax.jit(lambda weights, *rest: bind(weights).head.log_score(*rest))
-        self.log_normaliser = jax.jit(lambda weights, *rest: bind(weights).head.log_normaliser(*rest))
-        self.next_logprobs = jax.jit(
-            lambda weights, *rest: jax.nn.log_softmax(bind(weights).head.all_log_scores(*rest))
-        )
+_ROWS_OF_ALL_DEVICES = 8192  # each device works on all of them at once
 
 
 def _chunks(count: int, sizes: tuple[int, ...]) -> Iterator[tuple[np.ndarray, int]]:
@@ -88,95 +42,155 @@ def _in_chunks(call: Callable[[np.ndarray], Any], order: np.ndarray, sizes: tupl
     # One call stays ahead, so the device works while the host copies.
     for (rows, chunk), _ in itertools.pairwise(itertools.chain(started, [(order, None)])):
         if results is None:
-            results = jax.tree.map(lambda part: np.empty((len(order), *part.shape[1:]), np.float32), chunk)
+            results = jax.tree.map(lambda part: np.empty((len(order), *part.shape[1:]), part.dtype), chunk)
         for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(chunk), strict=True):
             whole[rows] = np.asarray(part)[: len(rows)]
     return results
 
 
-def _shaped(feed: Feed, rows: int) -> Feed:
+def _shaped(feeds: list[Feed], rows: int) -> list[Feed]:
     """Small calls always have the same shapes. Large ones are sorted, so most of their ragged parts are empty."""
-    return padded(feed, None if rows == _ROWS[-1] else itertools.repeat(sys.maxsize))
+    capacities = None
+    if rows == _ROWS[-1]:
+        capacities = [sys.maxsize * bool(needed) for needed in np.max([demand(feed) for feed in feeds], axis=0)]
+    return [padded(feed, capacities) for feed in feeds]
+
+
+def _by_length(lexicon: Lexicon) -> np.ndarray:
+    return np.argsort(np.fromiter(map(len, lexicon.words), np.int64), kind="stable")
 
 
 class Engine:
-    """A model's weights on one device. NumPy in, NumPy out."""
+    """A model on the devices: each has all dense weights, and its share of each table. NumPy in, NumPy out.
 
-    def __init__(self, programs: Programs, weights: Weights, vocabulary: Lexicon) -> None:
-        self._programs, self.weights, self._vocabulary = programs, weights, vocabulary
-        self._network, self._device = programs.blueprint.network, weights[START_STATE].device
-        self.start = np.array(weights[START_STATE])
+    With several hosts, all must make the same calls in the same order.
+    """
 
-    def _vectors(self, program: Any, encoder: Encoder, lexicon: Lexicon) -> np.ndarray:
-        def call(words: np.ndarray) -> Array:
-            return program(self.weights, _shaped(encoder.plan(words, lexicon), len(words)))
-
-        by_length = np.argsort(np.fromiter(map(len, lexicon.words), np.int64), kind="stable")
-        return _in_chunks(call, by_length)
-
-    def input_vectors(self, lexicon: Lexicon) -> np.ndarray:
-        return self._vectors(self._programs.encode_inputs, self._network.encoder, lexicon)
-
-    def spelled_output_vectors(self) -> dict[str, Any]:
-        """For a head that spells its words. A bundle holds them; a run computes them when first needed."""
-        if (encoder := self._network.head.word_encoder()) is None:
-            return {}
-        if WORD_VECTORS not in self.weights:
-            vectors = self._vectors(self._programs.encode_outputs, encoder, self._vocabulary)
-            self.weights = self.weights | {WORD_VECTORS: jax.device_put(vectors, self._device)}
-        return {WORD_VECTORS: self.weights[WORD_VECTORS]}
-
-    @functools.cached_property
-    def _output(self) -> Output:
-        weights = self.weights | self.spelled_output_vectors()
-        return jax.device_put(
-            self._programs.blueprint.bind(weights).head.output(weights, self._vocabulary), self._device
+    def __init__(self, programs: Programs, dense: Weights, shares: Weights, vocabulary: Lexicon) -> None:
+        self._programs, self._dense, self._shares, self._vocabulary = programs, dense, dict(shares), vocabulary
+        self._blueprint, self._network = programs.blueprint, programs.blueprint.network
+        self._devices = jax.device_count()
+        parts = {name: devices.local_parts(weight) for name, weight in dense.items()}
+        self._copies = [{name: parts[name][index] for name in parts} for index in range(jax.local_device_count())]
+        self._input_shares = {table.name: shares[table.name] for table in self._network.encoder.tables()}
+        self.start: State = self._blueprint.state_from(
+            START_STATE, {name: np.array(dense[name]) for name in self._blueprint.start}
         )
 
-    def walk(self, trie: Trie, vectors: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    @classmethod
+    def from_stored(cls, programs: Programs, weights: Mapping[str, Source], vocabulary: Lexicon) -> "Engine":
+        blueprint = programs.blueprint
+        tables = [name for name in (*blueprint.tables, WORD_VECTORS) if name in weights]
+        shares = {
+            name: Dealing.of_table(weights[name].shape, jax.device_count()).place(weights[name]) for name in tables
+        }
+        dense = {
+            name: devices.copied(weights[name].whole().astype(np.float32, copy=False)).block_until_ready()
+            for name in (*blueprint.dense, *blueprint.start)
+        }
+        return cls(programs, dense, shares, vocabulary)
+
+    def stored(self) -> dict[str, Source]:
+        """What a bundle holds."""
+        self._spell_output_vectors()
+        weights = {name: Source.of(np.asarray(weight)) for name, weight in self._dense.items()}
+        for name, shares in self._shares.items():
+            shape = self._blueprint.shapes.get(name, (len(self._vocabulary.words), *shares.shape[2:]))
+            weights[name] = Dealing.of_table(shape, self._devices).source(shares)
+        return weights
+
+    @functools.cached_property
+    def _own_words(self) -> np.ndarray:
+        """[this host's devices, rows]: the id of each row of a share, which is past the last word for padding."""
+        rows = np.arange(-(-len(self._vocabulary.words) // self._devices), dtype=np.int32)
+        return rows * self._devices + np.array(devices.local_numbers(), np.int32)[:, None]
+
+    def _spell_output_vectors(self) -> None:
+        """For a head that spells its words. A bundle holds them; for a run, each device computes its share."""
+        encoder, lexicon = self._network.head.word_encoder(), self._vocabulary
+        if encoder is None or WORD_VECTORS in self._shares:
+            return
+
+        def share(dense: Weights, words: np.ndarray) -> np.ndarray:
+            def call(rows: np.ndarray) -> jax.Array:
+                return self._programs.encode_outputs(dense, *_shaped([encoder.plan(words[rows], lexicon)], len(rows)))
+
+            return _in_chunks(call, np.argsort(lexicon.lengths[words], kind="stable"))
+
+        words = np.minimum(self._own_words, len(lexicon.words) - 1)
+        self._shares[WORD_VECTORS] = devices.joined(list(map(share, self._copies, words)))
+
+    @functools.cached_property
+    def _output(self) -> tuple[Weights, Any]:
+        self._spell_output_vectors()
+        head = self._blueprint.bind(self._dense).head
+        constants = devices.copied(head.scoring_constants(self._vocabulary))
+        return head.scoring_tables(self._shares, self._own_words), constants
+
+    def _together(
+        self,
+        program: Any,
+        tables: tuple[Weights, Any],
+        plan: Callable[[np.ndarray], tuple[Feed, ...]],
+        order: np.ndarray,
+        sizes: tuple[int, ...] = _ROWS,
+    ) -> np.ndarray:
+        """Splits each chunk of rows among the devices. `plan` gives the program's arguments for some rows."""
+
+        def call(rows: np.ndarray) -> jax.Array:
+            feeds = _shaped([plan(own) for own in rows.reshape(self._devices, -1)], len(rows) // self._devices)
+            arguments = feeds[0] if self._devices == 1 else stacked([feeds[own] for own in devices.local_numbers()])
+            return program(self._dense, *tables, arguments)
+
+        totals = [size * self._devices for size in sizes]
+        return _in_chunks(call, order, (totals[0], *(total for total in totals[1:] if total <= _ROWS_OF_ALL_DEVICES)))
+
+    def input_vectors(self, lexicon: Lexicon) -> np.ndarray:
+        def plan(words: np.ndarray) -> tuple[Feed]:
+            return (self._network.encoder.plan(words, lexicon),)
+
+        return self._together(self._programs.encode_inputs, (self._input_shares, None), plan, _by_length(lexicon))
+
+    def walk(self, trie: Trie, vectors: np.ndarray, root: State, device: int = 0) -> tuple[np.ndarray, State]:
         """Each node's outputs [nodes, layers, width], and the last node's state. Symbols are rows of `vectors`."""
-        plan = schedule(trie, _WIDTHS, _RING)
-        slots = self._programs.new_slots(jax.device_put(root, self._device))
+        plan, dense = schedule(trie, _WIDTHS, RING), self._copies[device]
+        slots = self._programs.new_slots(jax.device_put(root, jax.local_devices()[device]))
         outputs, place = [], 0
         while place < len(plan.widths):
             width = int(plan.widths[place])
             places = np.minimum(place + np.arange(_STEPS_A_CALL * width), len(plan.widths) - 1).reshape(-1, width)
             count = int((plan.widths[place : place + places.size] == width).sum())
             feed = vectors[plan.symbols[places]], plan.parent_slots[places], np.int32(place), np.int32(count // width)
-            slots, layers = self._programs.walk(self.weights, slots, *feed)
+            slots, layers = self._programs.walk(dense, slots, *feed)
             outputs.append((layers, count))
             place += count
-        last = self._programs.read_slot(slots, np.int32(plan.place_of[-1] % _RING))
+        last = self._programs.read_slot(slots, np.int32(plan.place_of[-1] % RING))
         rows = np.concatenate([np.asarray(layers).reshape(-1, *layers.shape[2:])[:count] for layers, count in outputs])
-        return rows[plan.place_of], np.asarray(last)
+        return rows[plan.place_of], jax.tree.map(np.asarray, last)
 
-    def step(self, states: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def step(self, states: State, vectors: np.ndarray) -> tuple[np.ndarray, State]:
         """One word further: every layer's outputs, and the new states."""
-        return _in_chunks(
-            lambda rows: self._programs.step(self.weights, states[rows], vectors[rows]),
-            np.arange(len(states)),
-            _DECODING_ROWS,
-        )
+
+        def call(rows: np.ndarray) -> Any:
+            return self._programs.step(self._copies[0], jax.tree.map(lambda leaf: leaf[rows], states), vectors[rows])
+
+        return _in_chunks(call, np.arange(len(vectors)), _DECODING_ROWS)
 
     def log_scores(self, hidden: np.ndarray, nodes: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Of each target after `hidden[node]`."""
 
-        def call(tokens: np.ndarray) -> Array:
-            feed = _shaped(self._network.head.plan(targets[tokens], self._vocabulary), len(tokens))
-            return self._programs.log_score(self.weights, hidden[nodes[tokens]], feed, self._output)
+        def plan(tokens: np.ndarray) -> tuple[np.ndarray, Feed]:
+            return hidden[nodes[tokens]], self._network.head.plan(targets[tokens], self._vocabulary)
 
-        return _in_chunks(call, np.argsort(targets, kind="stable"))
+        return self._together(self._programs.log_score, self._output, plan, np.argsort(targets, kind="stable"))
+
+    def _of_each_state(self, program: Any, hidden: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
+        return self._together(program, self._output, lambda rows: (hidden[rows],), np.arange(len(hidden)), sizes)
 
     def log_normalisers(self, hidden: np.ndarray) -> np.ndarray:
-        def call(rows: np.ndarray) -> Array:
-            return self._programs.log_normaliser(self.weights, hidden[rows], self._output)
-
-        return _in_chunks(call, np.arange(len(hidden)), self._network.head.normaliser_rows)
+        return self._of_each_state(self._programs.log_normaliser, hidden, self._network.head.normaliser_rows)
 
     def next_logprobs(self, hidden: np.ndarray) -> np.ndarray:
-        def call(rows: np.ndarray) -> Array:
-            return self._programs.next_logprobs(self.weights, hidden[rows], self._output)
-
         # Each call reads the whole table, so a few rows go in one call that is mostly padding.
-        size = self._network.head.normaliser_rows[0] if len(hidden) > 1 else 1
-        return _in_chunks(call, np.arange(len(hidden)), (size,))
+        rows = self._network.head.normaliser_rows[0] if len(hidden) > 1 else 1
+        return self._of_each_state(self._programs.next_logprobs, hidden, (-(-rows // self._devices),))

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 EXCLUDED = -1e30  # a logit that counts for nothing; unlike -inf, it leaves gradients finite
 _WORDS_A_BLOCK = 512
-_LOGITS_A_PIECE = 1 << 26
+LOGITS_A_PIECE = 1 << 26
 
 
 def _product(left: Array, right: Array, dtype: str) -> Array:
@@ -103,7 +103,7 @@ def in_pieces(function: Callable[..., Array], words: int, *per_token: Array) -> 
     """Maps a function that makes `words` logits a token over pieces of the tokens, if all would be too many."""
     tokens = len(per_token[0])
     pieces = next(
-        n for n in range(1, tokens + 1) if n == tokens or (tokens % n == 0 and tokens // n * words <= _LOGITS_A_PIECE)
+        n for n in range(1, tokens + 1) if n == tokens or (tokens % n == 0 and tokens // n * words <= LOGITS_A_PIECE)
     )
     if pieces == 1:
         return function(*per_token)

@@ -1,114 +1,126 @@
 """An encoder, a core and a head, joined."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from flax import traverse_util
 from jax import Array
 
-from limits_lm.config import Config
 from limits_lm.errors import UserError
 from limits_lm.nn.arithmetic import Dropping, Matmul
-from limits_lm.nn.cores import Core
-from limits_lm.nn.encoders import CharCNN, Encoder, WordTable
+from limits_lm.nn.config import Config
+from limits_lm.nn.cores.base import State
 from limits_lm.nn.feeds import Feed
-from limits_lm.nn.heads.adaptive import Adaptive
-from limits_lm.nn.heads.base import Head
-from limits_lm.nn.heads.hierarchical import Hierarchical, HuffmanTree
-from limits_lm.nn.heads.softmax import VECTORS, Softmax
-from limits_lm.nn.heads.speller import Speller
-from limits_lm.nn.noise import Draw
-from limits_lm.nn.weights import Declared, Init, Lookup, Part, Table, Weights, with_variance
+from limits_lm.nn.heads.noise import Draw
+from limits_lm.nn.specs import Context
+from limits_lm.nn.weights import Declared, Init, Lookup, Part, Rows, Table, with_variance
+from limits_lm.storage.pieces import Piece, Source, row_blocks
 from limits_lm.text.batches import Batch
 from limits_lm.text.spelling import Lexicon
 from limits_lm.text.vocabulary import END_ID, START_ID
 
-INPUT_VECTORS = "encoder/vectors"
 START_STATE = "start_state"  # what a sentence is scored from: measured in training, not learned
+
+
+class BatchFeed(NamedTuple):
+    encoder: Feed
+    head: Feed
+    mask_TxB: Any
+    resets_TxB: Any
+    at_boundary_B: Any  # whether a stream's last word ends a sentence
+    dropping: Dropping | None
 
 
 class Network(Part):
     config: Config
-    counts: np.ndarray
-    tree: HuffmanTree
-    matmul: Matmul
+    context: Context
 
     def setup(self) -> None:
-        config, words = self.config, len(self.counts)
-        table_init = Init(config.train.table_init) if config.train.table_init else with_variance(1 / words)
-        self.head = self._head(table_init)
-        table = Table(INPUT_VECTORS, (words, config.core.width), table_init)
-        if config.encoder.kind == "tied":
-            # A head without a vector for each word has nothing to share.
-            table = next((shared for shared in self.head.tables() if shared.name == VECTORS), table)
-        spelled = config.encoder.kind == "char-cnn"
-        self.encoder: Encoder = (
-            CharCNN(config.char_cnn, config.core.width, self.matmul) if spelled else WordTable(table)
-        )
-        self.input_width = table.shape[1]
-        self.core = Core(self.input_width, config.core, self.matmul)
+        config = self.config
+        self.head = config.head.build(config.core.output_width, self.context)
+        self.encoder = config.encoder.build(config.core.width, self.head.word_table(), self.context)
+        self.core = config.core.build(self.encoder.width, self.context.matmul)
 
-    def _head(self, table_init: Init) -> Head:
-        head, width = self.config.head, self.config.core.output_width
-        match head.kind:
-            case "hierarchical":
-                return Hierarchical(width, self.tree, table_init, self.matmul)
-            case "adaptive":
-                return Adaptive(width, len(self.counts), head.cutoffs, table_init, self.matmul)
-            case "char-lstm":
-                return Speller(width, head.speller_cells, self.matmul)
-        return Softmax(self.config, self.counts, table_init, self.matmul)
-
-    def plan(self, batch: Batch, lexicon: Lexicon, noise: Draw | None) -> Feed:
-        return {
-            "encoder": self.encoder.plan(batch.inputs.ravel(), lexicon),
-            "head": self.head.plan_loss(lexicon.ids.take(batch.targets.ravel()), lexicon, noise),
-            "mask": batch.mask,
-            "resets": batch.inputs == START_ID if self.config.train.reset_state else None,
-            "at_boundary": batch.targets[-1] == END_ID,
-        }
-
-    def lookups(self, feed: Feed) -> dict[str, Lookup]:
-        return self.encoder.lookups(feed["encoder"]) | self.head.lookups(feed["head"])
-
-    def loss(self, feed: Feed, rows: Weights, state: Array, dropping: Dropping | None) -> tuple[Array, Array]:
+    def loss(self, feed: BatchFeed, rows: Rows, state: State) -> tuple[Array, State]:
         """The sum of the batch's losses, and the state to carry on."""
-        inputs = self.encoder(feed["encoder"], rows).reshape(*feed["mask"].shape, -1)
-        outputs, state = self.core(inputs, state, feed["resets"], dropping)
-        losses = self.head.loss(outputs[-1].reshape(feed["mask"].size, -1), feed["head"], rows)
-        return (losses * feed["mask"].ravel()).sum(), state
+        x_TxBxD = self.encoder(feed.encoder, rows).reshape(*feed.mask_TxB.shape, -1)
+        outputs, state = self.core(x_TxBxD, state, feed.resets_TxB, feed.dropping)
+        losses = self.head.loss(outputs[-1].reshape(feed.mask_TxB.size, -1), feed.head, rows)
+        return (losses * feed.mask_TxB.ravel()).sum(), state
+
+    def plan(
+        self, batch: Batch, lexicon: Lexicon, vocabulary: Lexicon, noise: Draw | None, dropping: Dropping | None = None
+    ) -> BatchFeed:
+        """Runs on the host. The batch holds positions in `lexicon`, which may have words that `vocabulary` lacks."""
+        return BatchFeed(
+            self.encoder.plan(batch.inputs.ravel(), lexicon),
+            self.head.plan_loss(lexicon.ids.take(batch.targets.ravel()), vocabulary, noise),
+            batch.mask,
+            batch.inputs == START_ID if self.config.train.reset_state else None,
+            batch.targets[-1] == END_ID,
+            dropping,
+        )
+
+    def lookups(self, feed: BatchFeed) -> dict[str, Lookup]:
+        return self.encoder.lookups(feed.encoder) | self.head.lookups(feed.head)
 
 
 class Blueprint:
-    """A network without values: its host-side planning, the names and shapes of its weights, and `bind`."""
+    """A network without values. It plans on the host, knows its weights' names and shapes, and binds values to them."""
 
     def __init__(self, config: Config, counts: np.ndarray, dtype: str = "float32") -> None:
-        self.config = config
-        self._unbound = Network(config, counts, HuffmanTree(counts), Matmul(dtype))
-        self.network = self._unbound.bind({}, mutable="params").set_up_all()
-        self.dense: dict[str, Declared] = traverse_util.flatten_dict(self.network.variables["params"], sep="/")
-        self.tables = {table.name: table for table in self.network.encoder.tables() + self.network.head.tables()}
-        self._declared: dict[str, Declared | Table] = {**self.dense, **self.tables}
-        self.parameters = sum(math.prod(weight.shape) for weight in self._declared.values())
-        self._declared[START_STATE] = Declared((self.network.core.state_size,))
-        self.shapes = {name: weight.shape for name, weight in self._declared.items()}
+        bound = config.train.table_init
+        self.config, self.dtype = config, dtype
+        self.context = Context(counts, Matmul(dtype), Init(bound) if bound else with_variance(1 / len(counts)))
+        self._unbound = Network(config, self.context)
+        self.network = network = self._unbound.bind({}, mutable="params").set_up_all()
+        self.dense = network.declared()
+        # The encoder comes last, since it settles the learning rate of a table that both use.
+        self.tables = {table.name: table for table in network.head.tables() + network.encoder.tables()}
+        self.parameters = sum(math.prod(weight.shape) for weight in (*self.dense.values(), *self.tables.values()))
+        self.stream_state = jax.tree.map(
+            lambda rows: jax.ShapeDtypeStruct(rows.shape[1:], rows.dtype),
+            jax.eval_shape(lambda: network.core.zero_state(1)),
+        )
+        self.start = self.named_state(START_STATE, self.stream_state)
+        self.declared: dict[str, Declared | Table] = {**self.dense, **self.tables}
+        self.declared |= {name: Declared(leaf.shape) for name, leaf in self.start.items()}
+        self.shapes = {name: weight.shape for name, weight in self.declared.items()}
 
-    def bind(self, weights: Weights) -> Network:
+    def bind(self, weights: Mapping[str, Array]) -> Network:
         """The network with its dense weights. Tables reach it as looked-up rows."""
         dense = traverse_util.unflatten_dict({name: weights[name] for name in self.dense}, sep="/")
         return self._unbound.bind({"params": dense}).set_up_all()
 
-    def initial_weights(self, seed: int) -> Iterator[tuple[str, np.ndarray]]:
-        """One at a time, so that the host never holds more than one beside the devices' copies."""
-        for name, weight in self._declared.items():
-            yield name, weight.init(np.random.default_rng([seed, *name.encode()]), weight.shape)
+    @staticmethod
+    def named_state(prefix: str, state: State) -> dict[str, Any]:
+        """A core's state under the names that it is stored by."""
+        return {
+            f"{prefix}/{jax.tree_util.keystr(path, simple=True, separator='/')}": leaf
+            for path, leaf in jax.tree.leaves_with_path(state)
+        }
 
-    def check(self, weights: dict[str, np.ndarray] | Weights, source: str) -> None:
+    def state_from(self, prefix: str, arrays: Mapping[str, Any]) -> State:
+        leaves = [arrays[name].astype(leaf.dtype) for name, leaf in self.named_state(prefix, self.stream_state).items()]
+        return jax.tree.unflatten(jax.tree.structure(self.stream_state), leaves)
+
+    def initial_weights(self, seed: int) -> dict[str, Source]:
+        """They are the same on any number of devices."""
+
+        def drawn(name: str, weight: Declared | Table) -> Source:
+            def pieces(wanted: object) -> Iterator[Piece]:
+                rng = np.random.default_rng([seed, *name.encode()])
+                for rows in row_blocks(weight.shape):
+                    yield Piece(rows, weight.init(rng, (len(rows), *weight.shape[1:]), rows.start))
+
+            return Source(weight.shape, pieces)
+
+        return {name: drawn(name, weight) for name, weight in self.declared.items()}
+
+    def check(self, weights: Mapping[str, Source], origin: str) -> None:
         for name, shape in self.shapes.items():
             if name not in weights or weights[name].shape != shape:
-                raise UserError(f"{source} does not fit its settings: they need {name} of shape {shape}")
-
-    def abstract_weights(self) -> dict[str, jax.ShapeDtypeStruct]:
-        return {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in self.shapes.items()}
+                raise UserError(f"{origin} does not fit its settings: they need {name} of shape {shape}")

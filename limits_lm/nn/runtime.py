@@ -1,4 +1,4 @@
-"""Process-wide choices that make JAX quick to start and to run."""
+"""Process-wide choices that make JAX quick to start and to run. None is made unless the program asks for it."""
 
 import contextlib
 import ctypes
@@ -6,23 +6,26 @@ import functools
 import os
 import platform
 from collections.abc import Iterator
-from pathlib import Path
 
 import jax
 import numpy as np
-import platformdirs
 
 from limits_lm.config import Precision
+from limits_lm.storage.cache import compilation_cache, processor
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 @functools.cache
-def set_up() -> None:
-    """Call before JAX starts its threads, where possible."""
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("limits-lm") / "compiled"))
+def tune_process() -> None:
+    """Sets this process up for speed, as the command line does for itself. Call it before anything else uses JAX.
+
+    It keeps compiled programs in the user's cache folder, so that later starts are quicker. For a CPU, it also lets
+    XLA use wide vectors, runs JAX in the foreground, and has glibc keep freed memory. Results do not change.
+    """
+    if not jax.config.values["jax_compilation_cache_dir"] and (folder := compilation_cache()):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # In the background, a step starts before the last one has freed its scratch memory, and so needs its own.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -35,15 +38,25 @@ def set_up() -> None:
             _GLIBC.mallopt(option, value)
 
 
+def tune_if_asked() -> None:
+    """The command line asks through the environment, so that commands without a neural model never import JAX."""
+    if os.environ.get("LIMITS_LM_TUNE_PROCESS"):
+        tune_process()
+
+
+def _has_tuned_allocator() -> bool:
+    return bool(_GLIBC and tune_process.cache_info().currsize)
+
+
 def release_freed_memory() -> None:
-    if _GLIBC:
+    if _GLIBC and _has_tuned_allocator():
         _GLIBC.malloc_trim(0)
 
 
 @contextlib.contextmanager
 def making_weights() -> Iterator[None]:
     """Large arrays made here go back to the kernel when freed, so their drafts leave no holes in the heap."""
-    if not _GLIBC:
+    if not (_GLIBC and _has_tuned_allocator()):
         yield
         return
     _GLIBC.mallopt(_M_MMAP_MAX, 65536)
@@ -68,5 +81,4 @@ def matmul_dtype(precision: Precision) -> str:
         return precision
     if jax.default_backend() != "cpu":
         return "bfloat16"
-    cpu = Path("/proc/cpuinfo")
-    return "bfloat16" if precision == "fastest" and cpu.exists() and "avx512_bf16" in cpu.read_text() else "float32"
+    return "bfloat16" if precision == "fastest" and "avx512_bf16" in processor() else "float32"

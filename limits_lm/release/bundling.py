@@ -1,20 +1,21 @@
 """`export` and `verify`: a self-contained bundle, with a model card and scores to check it by."""
 
 import gc
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from limits_lm.errors import UserError
-from limits_lm.inference.loading import load, locate
+from limits_lm.inference.loading import FACTS, load, locate
 from limits_lm.inference.model import Model
 from limits_lm.release.card import model_card
 from limits_lm.storage.bundles import CARD_FILE, seal_bundle
 from limits_lm.storage.manifest import MANIFEST, check_files, read_json, read_manifest, write_json
 from limits_lm.storage.outputs import PathLike, new_folder
 from limits_lm.text.sources import find_sources
-from limits_lm.text.vocabulary import SPECIALS
+from limits_lm.text.vocabulary import SPECIALS, Vocabulary
 
 EXPECTED_FILE = "expected.json"
 TOLERANCE_NATS = 1e-3  # a token, across processors
@@ -33,12 +34,10 @@ def export(
     if text is not None:
         find_sources(text)
     with new_folder(out) as folder:
-        source = load(model)
-        facts = {key: value for key, value in source.facts.items() if not (half and key == "measured")}
-        if origin := facts.get("training", {}).get("init_from"):
-            facts["training"] = facts["training"] | {"init_from": Path(origin).name}  # a bundle tells no local path
-        source.scorer.write_bundle(folder, half, facts)
-        del source
+        if not _copy_run(locate(model), folder, half):
+            source = load(model)
+            source.scorer.write_bundle(folder, half, _shareable(source.facts, half))
+            del source
         gc.collect()
         stored = load(folder)  # so that what is recorded is of the weights as stored
         if text is not None:
@@ -46,6 +45,32 @@ def export(
                 text, raw=raw, encoding=encoding
             )
         return finish_bundle(stored, folder)
+
+
+def _shareable(facts: Mapping[str, Any], half: bool) -> dict[str, Any]:
+    kept = {key: facts[key] for key in FACTS if key in facts and not (half and key == "measured")}
+    if origin := kept.get("training", {}).get("init_from"):
+        kept["training"] = kept["training"] | {"init_from": Path(origin).name}  # a bundle tells no local path
+    return kept
+
+
+def _copy_run(path: Path, folder: Path, half: bool) -> bool:
+    """Writes a run's weights a piece at a time, without loading the model. Says whether that was possible."""
+    if not path.is_dir() or (manifest := read_manifest(path, "bundle", "run"))["format"] != "run":
+        return False
+    from limits_lm.inference.neural import save_neural  # only a neural model needs JAX
+    from limits_lm.inference.neural_loading import StoredModel, read_neural
+
+    def copy(stored: StoredModel) -> bool:
+        if stored.blueprint.network.head.word_encoder():
+            return False  # the bundle holds its output vectors, which must be computed
+        save_neural(folder, stored.blueprint, stored.weights, half)
+        stored.vocabulary.save(folder)
+        seal_bundle(folder, "neural", _shareable(manifest | stored.facts, half))
+        return True
+
+    check_files(path, manifest)
+    return read_neural(path, manifest, Vocabulary.load(path), copy)
 
 
 def finish_bundle(stored: Model, folder: Path) -> dict[str, Any]:

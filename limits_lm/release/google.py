@@ -3,21 +3,23 @@
 import gc
 import itertools
 import logging
-import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import platformdirs
 
-from limits_lm.config import Config, build_config, preset_settings
+from limits_lm.config import preset_settings
 from limits_lm.errors import UserError
 from limits_lm.inference.loading import load
+from limits_lm.inference.neural import save_neural
+from limits_lm.nn.config import Config, config_from
+from limits_lm.nn.model import Blueprint
 from limits_lm.release.bundling import finish_bundle
-from limits_lm.storage.bundles import CONFIG_FILE, save_weights, seal_bundle
+from limits_lm.storage.bundles import seal_bundle
 from limits_lm.storage.downloads import download
-from limits_lm.storage.manifest import write_json
 from limits_lm.storage.outputs import PathLike, new_folder
+from limits_lm.storage.pieces import Source
 from limits_lm.text.reading import read_text
 from limits_lm.text.vocabulary import SPECIALS, Vocabulary
 
@@ -33,7 +35,6 @@ log = logging.getLogger(__name__)
 
 class Tensors:
     def __init__(self, folder: Path) -> None:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         try:
             import tensorflow
         except ImportError:
@@ -107,7 +108,6 @@ def _convert(tensors: Tensors, words: int) -> tuple[Config, dict[str, np.ndarray
         )
         weights[f"{ours}/peepholes"] = np.stack([tensors[f"{theirs}/W_{gate}_diag"] for gate in "IFO"])
     cells, width = weights["core/layers_0/projection"].shape
-    weights["start_state"] = np.zeros(layers * (cells + width), np.float32)
 
     bias, shards = tensors["softmax/b"], tensors.count("softmax/W_{}")
     if len(bias) < words:
@@ -130,7 +130,7 @@ def _convert(tensors: Tensors, words: int) -> tuple[Config, dict[str, np.ndarray
         },
         "core": {"cells": cells, "width": width, "layers": layers},
     }
-    return build_config(preset_settings("big-lstm-cnn", 0) | sizes), weights
+    return config_from(preset_settings("big-lstm-cnn", 0), sizes), weights
 
 
 def import_google_lm1b(folder: PathLike | None = None, *, out: PathLike, half: bool = False) -> dict[str, Any]:
@@ -144,8 +144,9 @@ def import_google_lm1b(folder: PathLike | None = None, *, out: PathLike, half: b
                 raise UserError(f"{source / name} is missing")
         vocabulary = _vocabulary(source / VOCABULARY)
         config, weights = _convert(Tensors(source), len(vocabulary))
-        write_json(bundle / CONFIG_FILE, config.model_dump(mode="json"))
-        save_weights(bundle, weights, half)
+        blueprint = Blueprint(config, vocabulary.counts)
+        weights |= {name: np.zeros(leaf.shape, np.float32) for name, leaf in blueprint.start.items()}
+        save_neural(bundle, blueprint, {name: Source.of(values) for name, values in weights.items()}, half)
         vocabulary.save(bundle)
         seal_bundle(bundle, "neural", {"data": {"name": "One Billion Word, trained on by Google", "language": "en"}})
         del weights

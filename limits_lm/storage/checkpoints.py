@@ -1,25 +1,26 @@
-"""A run's checkpoints: Orbax arrays, made valid by a `progress.json` that holds each array's checksum."""
+"""A run's checkpoints. Each host writes its own pieces, and a `progress.json` that lists them all makes them valid."""
 
 import contextlib
-import hashlib
+import itertools
 import json
 import logging
 import math
+import os
 import shutil
-import zlib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, TypeVar
 
 from limits_lm.errors import UserError
+from limits_lm.storage.checkpoint_arrays import Damaged, Listing, stored_array
+from limits_lm.storage.manifest import digest
 from limits_lm.storage.outputs import replace_text
+from limits_lm.storage.pieces import Source
 
 WEIGHTS = "weights/"
 _PROGRESS, _ARRAYS = "progress.json", "arrays"
-_BYTES_AT_ONCE = 1 << 29
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -32,126 +33,145 @@ class Progress:
     valid_perplexity: float | None = None  # if measured at this very step
     unlogged_nats: float = 0.0
     unlogged_tokens: int = 0
-    arrays: dict[str, dict[str, int]] = field(default_factory=dict)
 
 
-def _fingerprint(array: np.ndarray) -> dict[str, int]:
-    return {"bytes": array.nbytes, "crc32": zlib.crc32(np.ascontiguousarray(array).data)}
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    progress: Progress
+    listing: Listing
+
+    def arrays(self, prefix: str = "") -> dict[str, Source]:
+        """Those under `prefix`, without it. Each piece is checked as it is read."""
+        return {
+            name.removeprefix(prefix): stored_array(self.folder / _ARRAYS, name, entry)
+            for name, entry in self.listing.items()
+            if name.startswith(prefix)
+        }
 
 
-def _stored_name(name: str) -> str:
-    return name.replace("/", "-")
+class Removed(UserError):
+    """The checkpoint is no longer there, as when a live run has replaced it with a newer one."""
 
 
-def _handler() -> Any:
-    import orbax.checkpoint as ocp
-
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # what Orbax logs it also raises
-    # OCDBT would merge a table's chunks into one read, and hold them all beside the table.
-    return ocp.PyTreeCheckpointHandler(use_ocdbt=False, use_zarr3=True, use_compression=False)
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"cannot read {error.filename or path}: {error.strerror or error}") from error
 
 
 class Checkpoints:
+    """Only wrong or missing bytes count as damage. Any other failure to read is raised with its cause."""
+
     def __init__(self, run: Path) -> None:
         self.folder = run / "checkpoints"
 
+    def _is_finished(self, step: int) -> bool:
+        # `Path.exists` and `glob` would take a failure to look for absence.
+        with _reading(self.folder), contextlib.suppress(FileNotFoundError):
+            return bool(os.stat(self.folder / str(step) / _PROGRESS))
+        return False
+
+    def _numbered(self) -> list[int]:
+        with _reading(self.folder), contextlib.suppress(FileNotFoundError):
+            return [int(name) for name in os.listdir(self.folder) if name.isdecimal()]
+        return []
+
     def steps(self) -> list[int]:
         """Newest first."""
-        names = [path.parent.name for path in self.folder.glob(f"*/{_PROGRESS}")]
-        return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+        return sorted(filter(self._is_finished, self._numbered()), reverse=True)
 
-    def progress(self, step: int) -> Progress:
-        progress = Progress(**json.loads((self.folder / str(step) / _PROGRESS).read_bytes()))
-        if progress.step != step or not progress.arrays:
-            raise ValueError(f"{_PROGRESS} is not this checkpoint's")
-        return progress
+    def _open(self, step: int) -> Checkpoint:
+        folder = self.folder / str(step)
+        try:
+            fields = json.loads((folder / _PROGRESS).read_bytes())
+            # Version 1 has no checksum of this file, and no list of pieces.
+            is_listed = any("pieces" in entry for entry in fields["arrays"].values())
+            is_whole = not is_listed or fields.pop("sha256") == digest(fields)
+            listing = fields.pop("arrays")
+            checkpoint = Checkpoint(folder, Progress(**fields), listing)
+        except (ValueError, TypeError, KeyError, AttributeError, FileNotFoundError) as error:
+            raise Damaged(f"{_PROGRESS} cannot be understood") from error
+        if not (is_whole and listing and checkpoint.progress.step == step):
+            raise Damaged(f"{_PROGRESS} is not what was written for this step")
+        return checkpoint
+
+    def read(self, step: int, use: Callable[[Checkpoint], T]) -> T:
+        """What `use` makes of a checkpoint. Raises `Damaged` or `Removed` if it cannot be read whole."""
+        try:
+            with _reading(self.folder / str(step)):
+                checkpoint = self._open(step)
+            return use(checkpoint)
+        except UserError as error:
+            if not self._is_finished(step):
+                raise Removed(f"the checkpoint {self.folder / str(step)} is no longer there") from error
+            if isinstance(error, Damaged):
+                raise Damaged(f"checkpoint {self.folder / str(step)} is damaged: {error}") from error
+            raise
 
     def valid_perplexity(self, step: int) -> float | None:
-        with contextlib.suppress(OSError, ValueError, TypeError):  # damage is reported when it is read
-            return self.progress(step).valid_perplexity
+        with contextlib.suppress(Damaged, Removed):  # reported when its arrays are wanted
+            return self.read(step, lambda checkpoint: checkpoint.progress.valid_perplexity)
         return None
 
     def best_first(self) -> list[int]:
         """By validation perplexity; those without one follow, newest first."""
         return sorted(self.steps(), key=lambda step: self.valid_perplexity(step) or math.inf)
 
-    def save(self, progress: Progress, arrays: Mapping[str, Any], leader: bool) -> None:
-        """All hosts call this with the same replicated arrays, and share the writing."""
-        import orbax.checkpoint as ocp
-
-        for name, array in arrays.items():
-            values = np.asarray(array.addressable_data(0))
-            with np.errstate(all="ignore"):
-                if not np.isfinite(values.sum()):
-                    raise FloatingPointError(name)
-            progress.arrays[name] = _fingerprint(values)
-        folder = self.folder.resolve() / str(progress.step)
-        tree = {_stored_name(name): array for name, array in arrays.items()}
-        in_chunks = {name: ocp.SaveArgs(chunk_byte_size=1 << 25) for name in tree}
-        try:
-            if leader:
-                folder.mkdir(parents=True)
-            ocp.Checkpointer(_handler()).save(folder / _ARRAYS, args=ocp.args.PyTreeSave(tree, in_chunks))
-            if leader:
-                replace_text(folder / _PROGRESS, json.dumps(asdict(progress)))
-        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
-            if leader:
-                shutil.rmtree(folder, ignore_errors=True)
-            raise OSError(getattr(error, "strerror", None) or str(error).split(" [")[0]) from error
-        if leader:
-            for step in set(self.steps()[2:]) - set(self.best_first()[:1]):
-                (self.folder / str(step) / _PROGRESS).unlink()
-                shutil.rmtree(self.folder / str(step))
-
-    def _read(self, step: int, prefix: str) -> Iterator[tuple[str, np.ndarray]]:
-        """A few arrays at a time, so that a large model needs little more memory than its size."""
-        import orbax.checkpoint as ocp
-
-        expected = {name: entry for name, entry in self.progress(step).arrays.items() if name.startswith(prefix)}
-        groups: dict[int, list[str]] = {}
-        for name, end in zip(expected, np.cumsum([entry["bytes"] for entry in expected.values()]), strict=True):
-            groups.setdefault(int(end) // _BYTES_AT_ONCE, []).append(name)
-        for names in groups.values():
-            wanted = {_stored_name(name): ocp.RestoreArgs(restore_type=np.ndarray) for name in names}
-            request = ocp.args.PyTreeRestore(dict.fromkeys(wanted, 0), wanted, partial_restore=True)
-            tree = _handler().restore(self.folder.resolve() / str(step) / _ARRAYS, args=request)
-            for name in names:
-                if _fingerprint(np.asarray(tree[_stored_name(name)])) != expected[name]:
-                    raise ValueError(f"the checksum of {name} does not match")
-                yield name, np.asarray(tree.pop(_stored_name(name)))
-
-    def first_intact(
-        self, steps: list[int], place: Callable[[np.ndarray], Any], prefix: str = ""
-    ) -> tuple[Progress, dict[str, Any]]:
-        """The first of `steps` that reads back whole: its arrays under `prefix`, each passed through `place`."""
-        for step in steps:
+    def read_best(self, use: Callable[[Checkpoint], T]) -> T:
+        """Reads the checkpoint that the run stands for. A live run may replace it meanwhile; then it looks again."""
+        damaged: set[int] = set()
+        while steps := [step for step in self.best_first() if step not in damaged]:
             try:
-                arrays = {name.removeprefix(prefix): place(array) for name, array in self._read(step, prefix)}
-                return self.progress(step), arrays
-            except MemoryError:
-                raise
-            except Exception as error:  # Orbax wraps what it meets in a bare Exception
-                log.warning("checkpoint %s is damaged (%.160s)", self.folder / str(step), " ".join(str(error).split()))
-        raise UserError(f"{self.folder} has no intact checkpoint" + ("; remove it to start again" if steps else " yet"))
+                with contextlib.suppress(Removed):
+                    return self.read(steps[0], use)
+            except Damaged as error:
+                log.warning("%s", error)
+                damaged.add(steps[0])
+        raise UserError(self.none_intact() if damaged else f"{self.folder} has no checkpoint yet")
+
+    def none_intact(self) -> str:
+        return f"{self.folder} has no intact checkpoint; restore it from a backup, or start a run in another folder"
+
+    def arrays_folder(self, step: int) -> Path:
+        return self.folder.resolve() / str(step) / _ARRAYS
+
+    def commit(self, progress: Progress, listings: Sequence[Listing]) -> None:
+        """Makes a checkpoint valid, once each host has written and listed its pieces."""
+        arrays = {
+            name: entry | {"pieces": [piece for listing in listings for piece in listing[name]["pieces"]]}
+            for name, entry in listings[0].items()
+        }
+        fields: Mapping[str, Any] = asdict(progress) | {"arrays": arrays}
+        replace_text(self.folder / str(progress.step) / _PROGRESS, json.dumps({**fields, "sha256": digest(fields)}))
+
+    def keep_newest_and_best(self) -> None:
+        for step in set(self.steps()[2:]) - set(self.best_first()[:1]):
+            (self.folder / str(step) / _PROGRESS).unlink()  # first, so that a reader can tell this from damage
+            self.discard(step)
+
+    def discard(self, step: int) -> None:
+        """Removes an unfinished checkpoint. On a network file system, a file that is being read may stay for now."""
+        shutil.rmtree(self.folder / str(step), ignore_errors=True)
 
     def clear_after(self, step: int) -> None:
-        """Removes what a killed save left, and sets damaged later checkpoints aside."""
-        for folder in self.folder.glob("*"):
-            if folder.name.isdecimal() and not (folder / _PROGRESS).exists():
-                log.warning("removing the unfinished checkpoint %s", folder)
-                shutil.rmtree(folder)
-            elif folder.name.isdecimal() and int(folder.name) > step:
-                shutil.rmtree(folder.with_suffix(".damaged"), ignore_errors=True)
-                folder.rename(folder.with_suffix(".damaged"))
+        """Removes what a killed save left. Later checkpoints, which were found damaged, are set aside and kept."""
+        for number in self._numbered():
+            if not self._is_finished(number):
+                log.warning("removing the unfinished checkpoint %s", self.folder / str(number))
+                self.discard(number)
+            elif number > step:
+                names = (f"{number}.damaged" + f"-{count}" * (count > 1) for count in itertools.count(1))
+                aside = next(self.folder / name for name in names if not (self.folder / name).exists())
+                (self.folder / str(number)).rename(aside)
 
 
 def weights_checksum(run: Path) -> str:
     """Of the weights of the checkpoint that the run stands for. It reads no array."""
-    checkpoints = Checkpoints(run)
-    for step in checkpoints.best_first():
-        with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
-            weights = {
-                name: entry for name, entry in checkpoints.progress(step).arrays.items() if name.startswith(WEIGHTS)
-            }
-            return hashlib.sha256(json.dumps(weights, sort_keys=True).encode()).hexdigest()
-    raise UserError(f"{checkpoints.folder} has no intact checkpoint yet")
+    return Checkpoints(run).read_best(
+        lambda checkpoint: digest(
+            {name: entry for name, entry in checkpoint.listing.items() if name.startswith(WEIGHTS)}
+        )
+    )

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from limits_lm.errors import UserError
-from limits_lm.storage.outputs import replace_text
+from limits_lm.storage.outputs import MANIFEST, replace_text
 
-MANIFEST = "limits-lm.json"
-VERSIONS = {"corpus": 1, "run": 1, "bundle": 1}
+VERSIONS = {"corpus": 2, "run": 2, "bundle": 2}
 Manifest = dict[str, Any]
 
 
@@ -19,7 +18,7 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _digest(fields: Mapping[str, Any]) -> str:
+def digest(fields: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
@@ -30,7 +29,7 @@ def list_files(folder: Path) -> dict[str, dict[str, Any]]:
 
 def write_manifest(folder: Path, format: str, fields: Mapping[str, Any]) -> None:
     manifest = {**fields, "format": format, "version": VERSIONS[format]}
-    manifest["sha256"] = _digest({key: value for key, value in manifest.items() if key != "sha256"})
+    manifest["sha256"] = digest({key: value for key, value in manifest.items() if key != "sha256"})
     replace_text(folder / MANIFEST, json.dumps(manifest, indent=1, ensure_ascii=False) + "\n")
 
 
@@ -49,7 +48,7 @@ def read_manifest(folder: Path, *formats: str) -> Manifest:
         raise UserError(f"{path} has {format} format version {version}, newer than this limits-lm reads; upgrade it")
     if format not in formats:
         raise UserError(f"{folder} is a {format}, not a {wanted}")
-    if manifest.pop("sha256", None) != _digest(manifest):
+    if manifest.pop("sha256", None) != digest(manifest):
         raise UserError(f"{path} is damaged: its contents do not match its checksum")
     return manifest
 

@@ -7,30 +7,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from limits_lm.errors import UserError
+from limits_lm.storage.locks import locked
 
 PathLike = str | os.PathLike[str]
-
-
-def is_vacant(path: Path) -> bool:
-    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+MANIFEST = "limits-lm.json"  # a folder of ours is finished once it has this file
+_PARTIAL = ".limits-lm-partial"
 
 
 def require_vacant(path: PathLike) -> None:
-    if not is_vacant(Path(path)):
-        raise UserError(f"{path} already exists; choose another name, or remove it first")
-
-
-@contextlib.contextmanager
-def locked(lock: Path, complaint: str) -> Iterator[None]:
-    """The operating system drops the lock with the process, so a killed one leaves nothing stale."""
-    import filelock
-
-    try:
-        held = filelock.FileLock(lock, blocking=False).acquire()
-    except filelock.Timeout:
-        raise UserError(complaint) from None
-    with held:
-        yield
+    # A freshly made volume holds `lost+found`.
+    if os.path.exists(path) and not (os.path.isdir(path) and set(os.listdir(path)) <= {_PARTIAL, "lost+found"}):
+        raise UserError(f"{path} already exists; choose another name")
 
 
 def flush_to_disk(path: Path) -> None:
@@ -40,30 +27,53 @@ def flush_to_disk(path: Path) -> None:
 
 
 @contextlib.contextmanager
+def _staged(path: PathLike, staging: Path) -> Iterator[Path]:
+    """Yields an empty hidden folder, which is gone when the block ends."""
+    staging.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(locked(staging / "lock", f"another process is writing {path}"))
+        work = staging / "work"
+        shutil.rmtree(work, ignore_errors=True)  # left by a killed attempt
+        try:
+            work.mkdir()
+            yield work
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+            stack.close()  # a network file system keeps a file that is removed while open
+            with contextlib.suppress(OSError):
+                (staging / "lock").unlink()
+                staging.rmdir()
+
+
+@contextlib.contextmanager
 def new_file(path: PathLike) -> Iterator[Path]:
     """Yields a hidden place to write, which becomes `path` if the block finishes. Its parent is scratch space."""
     require_vacant(path)
     target = Path(path).resolve()
-    staging = target.with_name(f".{target.name}.limits-lm-partial")
-    staging.mkdir(parents=True, exist_ok=True)
-    with locked(staging / "lock", f"another process is writing {path}"):
-        work = staging / "work"
-        shutil.rmtree(work, ignore_errors=True)  # left by a killed attempt
-        work.mkdir()
-        try:
-            yield work / target.name
-            flush_to_disk(work / target.name)
-            require_vacant(path)
-            (work / target.name).rename(target)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
+    with _staged(path, target.with_name(f".{target.name}{_PARTIAL}")) as work:
+        yield work / target.name
+        flush_to_disk(work / target.name)
+        require_vacant(path)
+        (work / target.name).rename(target)
 
 
 @contextlib.contextmanager
 def new_folder(path: PathLike) -> Iterator[Path]:
-    with new_file(path) as folder:
-        folder.mkdir()
+    """As `new_file`. An empty folder that is already there is filled in place, since it may be a mount point."""
+    target = Path(path).resolve()
+    if not target.is_dir():
+        with new_file(path) as folder:
+            folder.mkdir()
+            yield folder
+        return
+    require_vacant(path)
+    with _staged(path, target / _PARTIAL) as work:
+        (folder := work / "folder").mkdir()
         yield folder
+        flush_to_disk(folder)
+        require_vacant(path)
+        for entry in sorted(folder.iterdir(), key=lambda entry: entry.name == MANIFEST):
+            entry.rename(target / entry.name)
 
 
 def replace_text(path: Path, text: str) -> None:

@@ -1,27 +1,23 @@
 """Runs that span hosts: joining them, and the few things that they must agree on."""
 
 import contextlib
+import json
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
 from limits_lm.errors import HostError, UserError
+from limits_lm.storage.checkpoint_arrays import Damaged
+from limits_lm.training import slurm
 
 _HEARTBEAT_SECONDS = 60
-
-
-def _slurm_coordinator() -> str | None:
-    """The first of a list such as `node[007-009],other`, on a port that follows from the job."""
-    tasks = os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS") or 1
-    first = re.match(r"([^,\[]+)(?:\[(\d+)[^\]]*\]([^,]*))?", os.environ.get("SLURM_STEP_NODELIST", ""))
-    if int(tasks) == 1 or not first:
-        return None
-    port = os.environ.get("JAX_COORDINATOR_PORT") or 61440 + int(os.environ["SLURM_JOB_ID"]) % 4096
-    return f"{''.join(first.groups(''))}:{port}"
+# The failures that hosts tell each other of. If they meet several, the earliest here counts: damage is the last,
+# because a run goes on without a damaged checkpoint.
+_SHARED_FAILURES: tuple[type[Exception], ...] = (FloatingPointError, OSError, UserError, Damaged)
 
 
 def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
@@ -31,21 +27,29 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
         raise UserError("--coordinator, --processes and --process-id go together")
     if processes is not None and process_id not in range(processes):
         raise UserError(f"--process-id runs from 0 to {processes - 1}, not {process_id}")
-    coordinator = coordinator or _slurm_coordinator()
-    if coordinator and not jax.distributed.is_initialized():
+    if not coordinator and (task := slurm.task(os.environ)):
+        coordinator, processes, process_id = task
+    if not coordinator:
+        return
+    if not jax.distributed.is_initialized():
         # JAX's own handler would take SIGTERM for itself.
         jax.config.update("jax_enable_preemption_service", False)
         bind = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator)  # JAX would take every interface
+        gpus = slurm.own_gpus(os.environ)
         try:
             jax.distributed.initialize(
                 coordinator,
                 processes,
                 process_id,
+                local_device_ids=gpus,
+                cluster_detection_method="deactivate" if "SLURM_LOCALID" in os.environ else None,
                 coordinator_bind_address=bind,
                 heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
             )
         except (RuntimeError, ValueError) as error:
             raise HostError(f"cannot join the other hosts at {coordinator}: {error}") from error
+    if len(set(counts := [len(jax.local_devices(host)) for host in range(jax.process_count())])) > 1:
+        raise HostError(f"every process needs the same number of devices, but they have {counts}")
 
 
 def is_leader() -> bool:
@@ -57,6 +61,29 @@ def collect(values: np.ndarray) -> np.ndarray:
     return values[None] if jax.process_count() == 1 else np.asarray(multihost_utils.process_allgather(values))
 
 
+def on_each(action: Callable[[], Any]) -> list[Any]:
+    """Every host's result of `action`, which JSON must be able to hold. If it fails on one, it fails on all."""
+    if jax.process_count() == 1:
+        return [action()]
+    try:
+        outcome = [len(_SHARED_FAILURES), action()]
+    except _SHARED_FAILURES as error:
+        rank = max(rank for rank, kind in enumerate(_SHARED_FAILURES) if isinstance(error, kind))
+        outcome = [rank, f"{error} (on process {jax.process_index()})"]
+    text = json.dumps(outcome).encode()
+    length = 1 << int(collect(np.array(len(text))).max()).bit_length()  # few lengths, since each is compiled
+    outcomes = [json.loads(row.tobytes()) for row in collect(np.frombuffer(text.ljust(length), np.uint8))]
+    rank, message = min(outcomes, key=lambda outcome: outcome[0])
+    if rank < len(_SHARED_FAILURES):
+        raise _SHARED_FAILURES[rank](message)
+    return [result for _, result in outcomes]
+
+
+def on_leader(action: Callable[[], Any]) -> Any:
+    """As `on_each`, for what process 0 does for all."""
+    return on_each(action if is_leader() else lambda: None)[0]
+
+
 @contextlib.contextmanager
 def failing_together() -> Iterator[None]:
     """With several hosts, any failure ends the run on all of them."""
@@ -65,7 +92,7 @@ def failing_together() -> Iterator[None]:
     except (jax.errors.JaxRuntimeError, ValueError, OSError) as error:
         if jax.process_count() == 1 or "RESOURCE_EXHAUSTED" in str(error):
             raise
-        if isinstance(error, UserError):
+        if isinstance(error, UserError | OSError):
             raise HostError(str(error)) from error
         detail = " ".join(str(error).split())[:200]
         raise HostError(f"lost contact with another host ({detail}); the same commands resume the run") from error

@@ -3,26 +3,28 @@
 import contextlib
 import logging
 import math
-import signal
-import threading
+import socket
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import jax
 import numpy as np
 
-from limits_lm.config import Overrides
+from limits_lm.config import Overrides, override_settings
 from limits_lm.errors import UserError
 from limits_lm.nn import runtime
 from limits_lm.storage.outputs import PathLike
 from limits_lm.text.corpus import Corpus
-from limits_lm.training import feeding, hosts
+from limits_lm.training import hosts
 from limits_lm.training.budget import Budget, rate_factor
+from limits_lm.training.lockstep import Lockstep
 from limits_lm.training.monitor import Monitor
+from limits_lm.training.results import TrainingResult
 from limits_lm.training.runs import Request, chosen_settings, open_run
+from limits_lm.training.saving import Saver
+from limits_lm.training.signals import deferred_signals
 from limits_lm.training.trainer import Trainer
 
 _SECONDS_BETWEEN_SAVES = 600
@@ -49,29 +51,24 @@ def train(
     coordinator: str | None = None,
     processes: int | None = None,
     process_id: int | None = None,
-) -> dict[str, Any]:
-    """Trains on the prepared corpus `data` in the run folder `out`, or resumes there.
+) -> TrainingResult:
+    """Trains on the prepared corpus `data` in the run folder `out`, or resumes the run that is there.
 
-    Returns `step`, `tokens` and `seconds`, and the `valid_perplexity` of the checkpoint that the run stands for.
+    The settings are those of `preset` or of the TOML file `config`, changed by `overrides`. The budget is one of
+    `steps`, `epochs` and `minutes`, for the whole run. `init_from` names a model to fine-tune. With several hosts,
+    each passes the `coordinator`'s address, the number of `processes` and its own `process_id`; Slurm needs none.
     """
     started = time.monotonic()
     if min(every for every in (log_every, save_every, eval_every) if every is not None) < 1 or (seed or 0) < 0:
         raise UserError("--log-every, --save-every and --eval-every must be at least 1, and --seed at least 0")
     budget, corpus = Budget.of(steps=steps, epochs=epochs, minutes=minutes), Corpus(data)
-    request = Request(
-        chosen_settings(preset, config, len(corpus.splits["train"].ids)), overrides, budget, seed, init_from
-    )
-    runtime.set_up()
+    settings = chosen_settings(preset, config, len(corpus.splits["train"].ids))
+    request = Request(settings, override_settings(overrides), budget, seed, init_from)
+    runtime.tune_if_asked()
     hosts.join(coordinator, processes, process_id)
-    with _deferred_signals() as signals, hosts.failing_together(), open_run(Path(out), corpus, request) as run:
+    with deferred_signals() as signals, hosts.failing_together(), open_run(Path(out), corpus, request) as run:
         trainer = Trainer(run, corpus)
-        log.info(
-            "%s parameters, batch %d, %d %s device(s)",
-            f"{trainer.blueprint.parameters:,}",
-            run.streams,
-            jax.device_count(),
-            jax.default_backend(),
-        )
+        _announce(trainer)
         an_epoch = int(np.clip(trainer.feeder.batches.steps_an_epoch, 100, 20_000))
         loop = Loop(trainer, Cadence(log_every, save_every, eval_every or an_epoch), started, signals)
         try:
@@ -82,33 +79,25 @@ def train(
             raise UserError(
                 f"cannot write to {out}: {error.strerror or error}; {loop.kept()}. The same command resumes"
             ) from error
-        progress, checkpoints = trainer.progress, trainer.checkpoints
-        hosts.collect(np.zeros(1))  # the leader has finished the last checkpoint
-        best = checkpoints.valid_perplexity(checkpoints.best_first()[0]) if progress.step else None
+        progress, best = trainer.progress, _best_perplexity(trainer)
     return {"step": progress.step, "tokens": progress.tokens, "seconds": progress.seconds, "valid_perplexity": best}
 
 
-@contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Holds back the first SIGINT or SIGTERM until the block ends. A second Ctrl-C acts at once."""
-    received: list[int] = []
+def _announce(trainer: Trainer) -> None:
+    own, sizes = jax.local_devices(), (f"{trainer.blueprint.parameters:,}", trainer.run.streams, jax.device_count())
+    if hosts.is_leader():
+        log.info("%s parameters, batch %d, %d %s device(s)", *sizes, jax.default_backend())
+    if jax.device_count() > 1 or jax.default_backend() != "cpu":
+        names = ", ".join(f"{device.local_hardware_id} ({device.device_kind})" for device in own)
+        log.info("process %d on %s uses device(s) %s", jax.process_index(), socket.gethostname(), names)
 
-    def hold(number: int, frame: object) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    usual = {number: signal.signal(number, hold) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in usual.items():
-            signal.signal(number, handler)
-    if received:
-        signal.raise_signal(received[0])
-        if usual.get(signal.Signals(received[0])) == signal.SIG_IGN:  # as in a script's background job
-            raise KeyboardInterrupt  # a stopped run must not pass for a finished one
+def _best_perplexity(trainer: Trainer) -> float | None:
+    def among_checkpoints() -> float | None:
+        steps = (step for step in trainer.checkpoints.steps() if step <= trainer.progress.step)
+        return min(filter(None, map(trainer.checkpoints.valid_perplexity, steps)), default=None)
+
+    return cast(float | None, hosts.on_leader(among_checkpoints))
 
 
 @dataclass(frozen=True)
@@ -120,53 +109,60 @@ class Cadence:
 
 class Loop:
     def __init__(self, trainer: Trainer, cadence: Cadence, started: float, signals: list[int]) -> None:
-        self._trainer, self._cadence, self._signals = trainer, cadence, signals
+        self._trainer, self._cadence, self._signals, self._saver = trainer, cadence, signals, Saver(trainer)
         self._progress, self._batches = trainer.progress, trainer.feeder.batches
         self._clock_zero = started - self._progress.seconds
-        self._saved_step, self._saved_seconds = self._progress.step, self._progress.seconds
-        intact = [step for step in trainer.checkpoints.steps() if step <= self._progress.step]
-        self._best = min(filter(None, map(trainer.checkpoints.valid_perplexity, intact)), default=math.inf)
+        self._first_step, self._saved_seconds = self._progress.step, self._progress.seconds
+        self._best = _best_perplexity(trainer) or math.inf
         self._in_flight: tuple[int, jax.Array] | None = None
         self._monitor: Monitor | None = None
         self._rate_from = time.monotonic(), self._progress.tokens
 
     def kept(self) -> str:
-        if not self._saved_step:
+        if not (saved := self._saver.saved_step):
             return "there is no checkpoint yet"
-        lost = self._progress.step - self._saved_step
-        return f"only the {lost} steps since the checkpoint of step {self._saved_step} are lost"
+        return f"only the {self._progress.step - saved} steps since the checkpoint of step {saved} are lost"
 
     def run(self, tensorboard: bool) -> None:
-        trainer, progress, run = self._trainer, self._progress, self._trainer.run
-        with contextlib.ExitStack() as stack:
-            hosts.collect(np.zeros(1))  # every host has read the checkpoint
-            if hosts.is_leader():
-                trainer.checkpoints.clear_after(progress.step)
-                self._monitor = stack.enter_context(Monitor(run.path, progress.step, tensorboard))
-            while True:
-                # The host prepares a step while the devices are still busy with the one before.
-                feeds = trainer.feeder.plan(progress.step)
-                own = [
-                    feeding.tier_of(feeds, trainer.tiers),
-                    max(self._signals, default=0),
-                    time.monotonic() - self._clock_zero,
-                ]
-                tier, stop, progress.seconds = hosts.collect(np.array(own)).max(axis=0).tolist()
-                spent = run.budget.spent(progress.step, progress.seconds, self._batches.steps_an_epoch)
-                if progress.step > self._saved_step:
-                    self._after_step(spent, bool(stop))
-                elif spent >= 1:
-                    log.info("the run has already used its %s", run.budget)
-                if stop:
-                    self._signals.append(int(stop))  # it may have reached only another host
-                    log.warning("stopped at step %d; the same command resumes", progress.step)
-                if stop or spent >= 1:
-                    return
-                total = trainer.step(feeds, int(tier), rate_factor(run.config.train, progress.step, spent))
-                self._settle()
-                progress.step += 1
-                progress.tokens, progress.valid_perplexity = self._batches.tokens_before(progress.step), None
-                self._in_flight = progress.step, total
+        trainer, step = self._trainer, self._progress.step
+        with self._saver, contextlib.ExitStack() as stack:
+
+            def take_over_folder() -> None:
+                trainer.run.record_changes()
+                trainer.checkpoints.clear_after(step)
+                self._monitor = stack.enter_context(Monitor(trainer.run.path, step, tensorboard))
+
+            hosts.on_leader(take_over_folder)
+            try:
+                self._take_steps()
+            except FloatingPointError:
+                self._saver.finish()  # it is of an earlier step
+                raise
+
+    def _take_steps(self) -> None:
+        progress, run, saver, lockstep = self._progress, self._trainer.run, self._saver, Lockstep(self._trainer)
+        while True:
+            # The host plans while the devices are still busy with the step before.
+            own = max(self._signals, default=0), time.monotonic() - self._clock_zero, saver.written
+            agreed = lockstep.agree(progress.step, *own)
+            progress.seconds = agreed.seconds
+            spent = run.budget.spent(progress.step, progress.seconds, self._batches.steps_an_epoch)
+            if -agreed.minus_saves_written == saver.started:
+                saver.finish()
+            if progress.step > self._first_step:
+                self._after_step(spent, bool(agreed.signal))
+            elif spent >= 1:
+                log.info("the run has already used its %s", run.budget)
+            if agreed.signal:
+                self._signals.append(int(agreed.signal))  # it may have reached only another host
+                log.warning("stopped at step %d; the same command resumes", progress.step)
+            if agreed.signal or spent >= 1:
+                return
+            nats = lockstep.take(progress.step, int(agreed.tier), rate_factor(run.config.train, progress.step, spent))
+            self._settle()
+            progress.step += 1
+            progress.tokens, progress.valid_perplexity = self._batches.tokens_before(progress.step), None
+            self._in_flight = progress.step, nats
 
     def _settle(self) -> None:
         """Waits for the step in flight and counts its loss."""
@@ -192,9 +188,9 @@ class Loop:
         )
         if improved or due or last or stopping:
             self._settle()
-            self._trainer.save()
+            self._saver.start(wait=last or stopping)
             self._best = min(self._best, progress.valid_perplexity or math.inf)
-            self._saved_step, self._saved_seconds = progress.step, progress.seconds
+            self._saved_seconds = progress.seconds
 
     def _log(self, validating: bool) -> None:
         self._settle()
@@ -208,6 +204,7 @@ class Loop:
         }
         progress.unlogged_nats, progress.unlogged_tokens = 0.0, 0
         if validating:
+            self._saver.finish()  # a checkpoint that is written should not wait for this to become valid
             row["valid_perplexity"] = progress.valid_perplexity = self._trainer.validate()
         if self._monitor:
             self._monitor.write(row)

@@ -34,14 +34,18 @@ class Monitor(contextlib.ExitStack):
             rich.progress.TaskProgressColumn(),
             rich.progress.TextColumn("{task.description}"),
         )
-        self._bar = self.enter_context(
-            rich.progress.Progress(
-                *columns, console=console, disable=not self._live, refresh_per_second=2, transient=True
-            )
+        self._bar = rich.progress.Progress(
+            *columns, console=console, disable=not self._live, refresh_per_second=2, transient=True
         )
+        self._bar.start()
+        self.callback(self._stop_bar)
         self._task = self._bar.add_task("compiling", total=1)
         self._first: tuple[float, float] | None = None
         self._latest = self._left = ""
+
+    def _stop_bar(self) -> None:
+        with contextlib.suppress(OSError):  # the terminal may have been closed
+            self._bar.stop()
 
     def advance(self, step: int, spent: float) -> None:
         self._first = self._first or (time.monotonic(), spent)  # after compilation, which would skew the estimate

@@ -7,96 +7,114 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import jax
-import numpy as np
 
-from limits_lm import config as settings
-from limits_lm.config import Config, Overrides, Settings
+from limits_lm.config import DEFAULT_PRESET, Settings, preset_settings, toml_settings
 from limits_lm.errors import UserError
-from limits_lm.inference.loading import load
-from limits_lm.inference.neural import NeuralScorer
-from limits_lm.storage.checkpoints import Checkpoints
-from limits_lm.storage.manifest import MANIFEST, Manifest, list_files, read_manifest, write_manifest
-from limits_lm.storage.outputs import PathLike, locked, new_folder
+from limits_lm.inference.neural_loading import StoredModel, stored_config
+from limits_lm.nn.choosing import choose_config
+from limits_lm.nn.config import Config
+from limits_lm.storage.locks import locked
+from limits_lm.storage.manifest import (
+    MANIFEST,
+    VERSIONS,
+    Manifest,
+    check_files,
+    list_files,
+    read_manifest,
+    write_manifest,
+)
+from limits_lm.storage.outputs import PathLike, new_folder
 from limits_lm.text.corpus import Corpus
 from limits_lm.text.reading import read_text
+from limits_lm.text.vocabulary import Vocabulary
 from limits_lm.training import hosts
 from limits_lm.training.budget import Budget
-from limits_lm.training.fine_tuning import check_fit
+from limits_lm.training.fine_tuning import read_origin, tuned
+
+_ACCUMULATE = "train.accumulate"  # a resumed run may change it, as it may the devices: the global batch stays
 
 log = logging.getLogger(__name__)
 
 
-def chosen_settings(preset: str | None, config: PathLike | None, corpus_tokens: int) -> Settings | None:
+def chosen_settings(preset: str | None, config: PathLike | None, corpus_tokens: int) -> tuple[Settings, ...] | None:
+    """Those of the preset, and then those of the user's file."""
     if preset and config:
         raise UserError('give --preset or --config, not both; a config file can start with preset = "NAME"')
     if config:
-        return settings.toml_settings(read_text(config), str(config), corpus_tokens)
-    return settings.preset_settings(preset, corpus_tokens) if preset else None
+        return toml_settings(read_text(config), str(config), corpus_tokens)
+    return (preset_settings(preset, corpus_tokens),) if preset else None
 
 
 @dataclass(frozen=True)
 class Request:
     """What the user named. Whatever is `None` comes from the run being resumed, or else from the defaults."""
 
-    settings: Settings | None
-    overrides: Overrides
+    settings: tuple[Settings, ...] | None
+    overrides: Settings
     budget: Budget | None
     seed: int | None
     init_from: PathLike | None
 
     def config(self, fallback: Settings) -> Config:
-        return settings.build_config(
-            settings.with_overrides(fallback if self.settings is None else self.settings, self.overrides)
-        )
+        return choose_config(*(self.settings or [fallback]), self.overrides)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Run:
     path: Path
+    manifest: Manifest
     config: Config
+    vocabulary: Vocabulary
     budget: Budget
     seed: int
     streams: int
-    origin: NeuralScorer | None  # the model to start from, until its weights are taken
+    init_from: PathLike | None
+
+    def record_changes(self) -> None:
+        """Call once the run is sure to go on. Its new checkpoints are in today's format, so the manifest says so."""
+        training, before = self.manifest["training"], Budget(**self.manifest["training"]["budget"])
+        if self.budget != before:
+            stretched = "; the learning-rate schedule is stretched to match" * (
+                self.config.train.schedule != "constant"
+            )
+            log.warning("the budget changes from %s to %s%s", before, self.budget, stretched)
+        fields = self.manifest | {"config": self.config.flat(), "training": training | {"budget": asdict(self.budget)}}
+        if fields != self.manifest or self.manifest["version"] != VERSIONS["run"]:
+            write_manifest(self.path, "run", fields)
 
 
 @contextlib.contextmanager
 def open_run(path: Path, corpus: Corpus, request: Request) -> Iterator[Run]:
     with contextlib.ExitStack() as stack:
-        origin = None
-        if hosts.is_leader():
+
+        def claim() -> Manifest:
             if not (path / MANIFEST).exists():
-                origin = _create(path, corpus, request)
-            read_manifest(path, "run")
+                _create(path, corpus, request)
+            check_files(path, manifest := read_manifest(path, "run"))
             stack.enter_context(locked(path / "lock", f"another process is already training in {path}"))
-        hosts.collect(np.zeros(1))
-        manifest = read_manifest(path, "run")
+            return manifest
+
+        manifest = hosts.on_leader(claim)
         config, training = _same_run(path, manifest, corpus, request), manifest["training"]
-        budget = request.budget or Budget(**training["budget"])
-        if asdict(budget) != training["budget"] and hosts.is_leader():
-            stretched = (
-                "; the learning-rate schedule is stretched to match" if config.train.schedule != "constant" else ""
-            )
-            log.warning("the budget changes from %s to %s%s", Budget(**training["budget"]), budget, stretched)
-            write_manifest(path, "run", manifest | {"training": training | {"budget": asdict(budget)}})
-        if training["init_from"] and origin is None and not Checkpoints(path).steps():
-            origin = load(request.init_from or training["init_from"]).neural("--init-from")
-        run = Run(path, config, budget, training["seed"], training["streams"], origin)
-        del origin
-        yield run
+        budget, origin = request.budget or Budget(**training["budget"]), request.init_from or training["init_from"]
+        vocabulary = Vocabulary.load(path) if origin else corpus.vocabulary
+        yield Run(path, manifest, config, vocabulary, budget, training["seed"], training["streams"], origin)
 
 
-def _create(path: Path, corpus: Corpus, request: Request) -> NeuralScorer | None:
+def _create(path: Path, corpus: Corpus, request: Request) -> None:
+    def from_origin(origin: StoredModel) -> tuple[Config, Vocabulary]:
+        return tuned(origin, request.config(origin.blueprint.config.flat()), corpus)
+
     tokens = len(corpus.splits["train"].ids)
-    origin = None if request.init_from is None else load(request.init_from).neural("--init-from")
-    config = request.config(
-        origin.blueprint.config.flat() if origin else settings.preset_settings(settings.DEFAULT_PRESET, tokens)
-    )
-    if origin:
-        check_fit(origin.blueprint.config, config)
-    elif not config.core.rate_scale:
-        log.warning("the core is frozen at random weights; --init-from gives it a trained model's")
-    streams = config.train.batch * jax.device_count()
+    if request.init_from is None:
+        config, vocabulary = request.config(preset_settings(DEFAULT_PRESET, tokens)), corpus.vocabulary
+        if not config.core.rate_scale:
+            log.warning("the core is frozen at random weights; --init-from gives it a trained model's")
+        if given := [name for name in config.head.recorded if getattr(config.head, name)]:
+            raise UserError(f"head.{given[0]} is recorded by fine-tuning, and cannot be set")
+    else:
+        config, vocabulary = read_origin(request.init_from, from_origin)
+    streams = config.train.batch * config.train.accumulate * jax.device_count()
     if streams * config.train.unroll > tokens:
         streams = max(1, tokens // config.train.unroll)
         log.warning("the corpus is smaller than a batch, so the batch is cut to %d", streams)
@@ -107,25 +125,25 @@ def _create(path: Path, corpus: Corpus, request: Request) -> NeuralScorer | None
         "init_from": None if request.init_from is None else str(request.init_from),
     }
     with new_folder(path) as folder:
-        corpus.vocabulary.save(folder)
-        fields = {"config": config.model_dump(mode="json"), "training": training, "data": corpus.description()}
+        vocabulary.save(folder)
+        fields = {"config": config.flat(), "training": training, "data": corpus.description()}
         write_manifest(folder, "run", fields | {"files": list_files(folder)})
-    return origin
 
 
 def _same_run(path: Path, manifest: Manifest, corpus: Corpus, request: Request) -> Config:
-    config, training = settings.build_config(manifest["config"]), manifest["training"]
+    config, training = stored_config(path, manifest), manifest["training"]
     checksums = corpus.description()["checksums"]
     differences = [
         f"{name} is not that of {corpus.path}"
         for name, old in manifest["data"]["checksums"].items()
         if checksums[name] != old
     ]
-    differences = differences or config.differences(request.config(config.flat()))
+    asked, free = request.config(config.flat()), {_ACCUMULATE, *(f"head.{name}" for name in config.head.recorded)}
+    differences = differences or [phrase for key, phrase in config.differences(asked).items() if key not in free]
     if request.seed not in (None, training["seed"]):
         differences.append(f"seed is {training['seed']}, not {request.seed}")
     if request.init_from is not None and Path(request.init_from) != Path(training["init_from"] or ""):
         differences.append(f"starting point is {training['init_from'] or 'random weights'}, not {request.init_from}")
     if differences:
         raise UserError(f"cannot resume {path}: its {'; its '.join(differences[:6])}. Use another --out for a new run")
-    return config
+    return config.model_copy(update={"train": asked.train})

@@ -1,113 +1,172 @@
-"""One training step, as a pure function that runs on each device."""
+"""One training step, as a pure function that runs on each device.
 
+A device holds only its share of every array. It gathers the dense weights, fetches the rows that its batches need,
+computes their gradients, sends each gradient to its owner, and updates its own shares.
+"""
+
+import operator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
-from limits_lm.config import Config
-from limits_lm.nn.feeds import Feed
-from limits_lm.nn.model import INPUT_VECTORS, START_STATE, Blueprint
-from limits_lm.nn.weights import Weights, gather
-from limits_lm.training.sparse import adagrad_rows, exchange
+from limits_lm.nn.cores.base import State
+from limits_lm.nn.devices import Dealing
+from limits_lm.nn.model import BatchFeed, Blueprint
+from limits_lm.nn.owners import Owners
+from limits_lm.nn.weights import Rows, Weights
+from limits_lm.storage.checkpoints import WEIGHTS
+from limits_lm.storage.pieces import Source
+from limits_lm.training.optimizers import ACCUMULATORS, optimizer_for
+from limits_lm.training.sparse import Request, adagrad_rows, rows_at
 
-AXIS = "devices"
+CARRY = "carry"  # each stream's state, carried from step to step
+_START_MASS = "start_mass"
 _START_MEMORY = 0.98  # of the running mean that is the start state
+Shares = dict[str, Array]  # one device's share of all that a checkpoint holds, under the same names
 
 
-class State(NamedTuple):
+class StepFeed(NamedTuple):
+    batches: BatchFeed  # with a first axis for the batches that are accumulated, as `places` has
+    places: dict[str, Any]  # for each lookup
+    buckets: dict[str, Any]
+    step: Any
+    rate_factor: Any
+    news: Any  # numbers of which every host is to learn the largest
+
+
+class Report(NamedTuple):
     """The same on every device."""
 
-    weights: Weights
-    accumulators: Weights  # of the tables
-    optimizer: Any  # of the dense weights
-    start_mass: Array
-
-
-def rate_scale(config: Config, name: str) -> float:
-    part = getattr(config, name.split("/")[0])
-    return float(part.rate_scale * (config.head.cnn_rate_scale if name.startswith("head/cnn/") else 1))
-
-
-def _optimizer(config: Config) -> optax.GradientTransformation:
-    train = config.train
-    if train.optimizer == "adagrad":
-        decay = optax.add_decayed_weights(-train.rate * train.weight_decay) if train.weight_decay else optax.identity()
-        return optax.chain(optax.adagrad(train.rate, train.accumulator), decay)
-    if train.optimizer == "adam":
-        return optax.adamw(train.rate, b1=0.8, b2=0.99, weight_decay=train.weight_decay)
-    return optax.contrib.muon(train.rate, beta=0.9, weight_decay=train.weight_decay)
+    nats: Array  # the sum of all losses; NaN if a gradient is not finite
+    news: Array
 
 
 class Step:
-    def __init__(self, blueprint: Blueprint, streams: int) -> None:
-        """`streams` is the global batch."""
-        self.blueprint, self.config, self.streams = blueprint, blueprint.config, streams
-        self.optimizer = _optimizer(self.config)
-        self.dense = [name for name in blueprint.dense if rate_scale(self.config, name)]
-        self.tables = [name for name in blueprint.tables if rate_scale(self.config, name)]
+    def __init__(self, blueprint: Blueprint, streams: int, devices: int) -> None:
+        """`streams` is the global batch, and `devices` are those of all hosts."""
+        self.blueprint, self.streams, self.train = blueprint, streams, blueprint.config.train
+        self.owners = Owners(devices, blueprint.dtype)
+        self.tables = {name: table for name, table in blueprint.tables.items() if table.rate_scale}
+        self.optimizers = {
+            name: optimizer_for(self.train, weight.shape, self.owners)
+            for name, weight in blueprint.dense.items()
+            if weight.rate_scale
+        }
 
-    def initial_state(self, weights: Weights) -> State:
-        """With empty `weights`, for the caller to fill: a compiled function would copy them."""
-        accumulators = {name: jnp.full_like(weights[name], self.config.train.accumulator) for name in self.tables}
-        return State({}, accumulators, self.optimizer.init({name: weights[name] for name in self.dense}), jnp.zeros(()))
+    def layout(self) -> dict[str, tuple[Dealing, float]]:
+        """How each array is dealt, and the value that it starts with unless it is a weight."""
+        blueprint, devices = self.blueprint, self.owners.count
+        weights = {
+            name: (Dealing.of_table if name in blueprint.tables else Dealing.of_dense)(shape, devices)
+            for name, shape in blueprint.shapes.items()
+        }
+        layout = {WEIGHTS + name: (dealing, 0.0) for name, dealing in weights.items()}
+        layout |= {f"{ACCUMULATORS}/{name}": (weights[name], self.train.accumulator) for name in self.tables}
+        for name, optimizer in self.optimizers.items():
+            layout |= {f"{slot}/{name}": (weights[name], value) for slot, value in optimizer.initial_slots().items()}
+        own_streams = self.train.accumulate * -(-self.streams // (devices * self.train.accumulate))
+        for name, leaf in blueprint.named_state(CARRY, blueprint.stream_state).items():
+            layout[name] = Dealing((self.streams, *leaf.shape), (own_streams, *leaf.shape), dtype=leaf.dtype), 0.0
+        return layout | {_START_MASS: (Dealing.of_dense((), devices), 0.0)}
 
-    def __call__(self, state: State, carry: Array, feed: Feed) -> tuple[State, Array, Array]:
-        """The new state, this device's new carry, and the sum of all losses: NaN if a gradient is not finite."""
-        train, weights = self.config.train, dict(state.weights)
-        lookups = self.blueprint.network.lookups(feed)
-        rows = gather(weights, lookups)
+    def initial_arrays(self, weights: dict[str, Source]) -> dict[str, Source]:
+        filled = {name: Source.filled(dealing.shape, value) for name, (dealing, value) in self.layout().items()}
+        return filled | {WEIGHTS + name: weights[name] for name in self.blueprint.shapes}
 
-        def loss(dense: Weights, trained_rows: Weights) -> tuple[Array, Array]:
-            network = self.blueprint.bind(weights | dense)
-            total, new_carry = network.loss(feed, rows | trained_rows, carry, feed["dropping"])
-            return total / self.streams, new_carry  # summed over time and averaged over streams, as in the paper
+    def __call__(self, shares: Shares, feed: StepFeed) -> tuple[Shares, Report]:
+        blueprint, owners = self.blueprint, self.owners
+        lookups = blueprint.network.lookups(feed.batches)
+        requests = {key: Request.send(owners, feed.buckets[key], lookup.shared) for key, lookup in lookups.items()}
+        fetched = {
+            key: {table: requests[key].fetch(shares[WEIGHTS + table]) for table in lookup.tables}
+            for key, lookup in lookups.items()
+        }
+        dense = {name: owners.whole(shares[WEIGHTS + name], weight.shape) for name, weight in blueprint.dense.items()}
 
-        dense = {name: weights[name] for name in self.dense}
-        trained_rows = {key: rows[key] for key, lookup in lookups.items() if lookup.table in self.tables}
-        (mean, new_carry), (gradients, row_gradients) = jax.value_and_grad(loss, (0, 1), has_aux=True)(
-            dense, trained_rows
+        loss, gradients, row_gradients, carry = self._gradients(
+            dense, fetched, blueprint.state_from(CARRY, shares), feed
         )
 
-        gradients, norm = self._clip(lax.psum(gradients, AXIS))
-        updates, optimizer = self.optimizer.update(gradients, state.optimizer, dense)
-        for name, update in updates.items():
-            weights[name] += feed["rate_factor"] * rate_scale(self.config, name) * update
-
-        accumulators = {}
+        gradients, norm = self._clip({name: owners.summed_share(gradient) for name, gradient in gradients.items()})
+        updated = shares | blueprint.named_state(CARRY, carry) | self._start_state(shares, carry, feed.batches)
+        for name, gradient in gradients.items():
+            updated |= self._update_dense(name, shares, gradient, feed)
         for name in self.tables:
-            shares = [exchange(lookups[key], row_gradients[key], AXIS) for key in lookups if lookups[key].table == name]
-            ids, gradient = map(jnp.concatenate, zip(*shares, strict=True))
-            if name == INPUT_VECTORS:
-                gradient *= train.input_gradient_scale or self.streams
-            rate = feed["rate_factor"] * rate_scale(self.config, name) * (train.table_rate or train.rate)
-            weights[name], accumulators[name] = adagrad_rows(
-                weights[name], state.accumulators[name], ids, gradient, rate
-            )
+            returned = [requests[key].give_back(own[name]) for key, own in row_gradients.items() if name in own]
+            updated |= self._update_table(name, shares, *map(jnp.concatenate, zip(*returned, strict=True)), feed)
+        nats = jnp.where(jnp.isfinite(norm), owners.total(loss) * self.streams, jnp.nan)
+        return updated, Report(nats, owners.collect(feed.news).max(axis=0))
 
-        start_mass = state.start_mass
-        if train.reset_state:
-            weights[START_STATE] = jnp.zeros_like(weights[START_STATE])
-        else:
-            weights[START_STATE], start_mass = _track_start(weights[START_STATE], start_mass, new_carry, feed)
-        total = jnp.where(jnp.isfinite(norm), lax.psum(mean, AXIS) * self.streams, jnp.nan)
-        return State(weights, accumulators, optimizer, start_mass), new_carry, total
+    def _gradients(
+        self, dense: Weights, fetched: Rows, carry: State, feed: StepFeed
+    ) -> tuple[Array, Weights, Rows, State]:
+        """The loss and the gradients of this device's batches, and its streams' new states."""
+
+        def loss(
+            trained: Weights, trained_rows: Rows, batch: BatchFeed, places: Any, carry: State
+        ) -> tuple[Array, State]:
+            rows = {
+                key: {table: rows_at(values, places[key]) for table, values in (own | trained_rows[key]).items()}
+                for key, own in fetched.items()
+            }
+            total, carry = self.blueprint.bind(dense | trained).loss(batch, rows, carry)
+            return total / self.streams, carry  # summed over time and averaged over streams, as in the paper
+
+        trained = {name: dense[name] for name in self.optimizers}
+        trained_rows = {key: {name: own[name] for name in own if name in self.tables} for key, own in fetched.items()}
+
+        def differentiate(batch: tuple[BatchFeed, Any, State]) -> tuple[Any, State]:
+            (value, carry), gradients = jax.value_and_grad(loss, (0, 1), has_aux=True)(trained, trained_rows, *batch)
+            return (value, *gradients), carry
+
+        def add(sums: Any, batch: tuple[BatchFeed, Any, State]) -> tuple[Any, State]:
+            terms, carry = differentiate(batch)
+            return jax.tree.map(jnp.add, sums, terms), carry
+
+        if self.train.accumulate == 1:
+            sums, carry = differentiate((*jax.tree.map(operator.itemgetter(0), (feed.batches, feed.places)), carry))
+            return *sums, carry
+        zeros = jax.tree.map(jnp.zeros_like, (jnp.zeros(()), trained, trained_rows))
+        by_batch = jax.tree.map(lambda rows: rows.reshape(self.train.accumulate, -1, *rows.shape[1:]), carry)
+        sums, by_batch = lax.scan(add, zeros, (feed.batches, feed.places, by_batch))
+        return *sums, jax.tree.map(lambda rows: rows.reshape(-1, *rows.shape[2:]), by_batch)
 
     def _clip(self, gradients: Weights) -> tuple[Weights, Array]:
-        train = self.config.train
-        clipped = {
-            name: value for name, value in gradients.items() if train.clip_scope == "dense" or name.startswith("core/")
-        }
-        norm = jnp.sqrt(sum(jnp.vdot(value, value) for value in clipped.values()))
-        scale = train.clip / jnp.maximum(norm, train.clip) if train.clip else 1.0
+        limit, network = self.train.clip, self.blueprint.network
+        scope = (network if self.train.clip_scope == "dense" else network.core).declared()
+        clipped = {name: gradient for name, gradient in gradients.items() if name in scope}
+        norm = jnp.sqrt(self.owners.total(sum((jnp.vdot(value, value) for value in clipped.values()), jnp.zeros(()))))
+        scale = limit / jnp.maximum(norm, limit) if limit else 1.0
         return gradients | {name: scale * value for name, value in clipped.items()}, norm
 
+    def _update_dense(self, name: str, shares: Shares, gradient: Array, feed: StepFeed) -> Shares:
+        optimizer, weight = self.optimizers[name], shares[WEIGHTS + name]
+        slots = {slot: shares[f"{slot}/{name}"] for slot in optimizer.initial_slots()}
+        direction, slots = optimizer.direction(gradient, slots, feed.step)
+        if optimizer.weight_decay:
+            direction += optimizer.weight_decay * weight
+        rate = feed.rate_factor * self.blueprint.dense[name].rate_scale * self.train.rate
+        return {WEIGHTS + name: weight - rate * direction} | {f"{slot}/{name}": value for slot, value in slots.items()}
 
-def _track_start(start: Array, mass: Array, carry: Array, feed: Feed) -> tuple[Array, Array]:
-    """A running mean of the states between sentences. Others count a little, for text that is one long line."""
-    shares = (feed["at_boundary"] + 1e-4) * feed["mask"][0]
-    added, total = lax.psum((shares.sum(), (shares[:, None] * carry).sum(axis=0)), AXIS)
-    mass = _START_MEMORY * mass + added
-    return start + (total - added * start) / mass, mass
+    def _update_table(self, name: str, shares: Shares, rows: Array, gradients: Array, feed: StepFeed) -> Shares:
+        table, names = self.tables[name], (WEIGHTS + name, f"{ACCUMULATORS}/{name}")
+        if table.inputs_only:
+            gradients *= self.train.input_gradient_scale or self.streams
+        rate = feed.rate_factor * table.rate_scale * (self.train.table_rate or self.train.rate)
+        return dict(zip(names, adagrad_rows(shares[names[0]], shares[names[1]], rows, gradients, rate), strict=True))
+
+    def _start_state(self, shares: Shares, carry: State, batches: BatchFeed) -> Shares:
+        """A running mean of the states between sentences. Others count a little, for text that is one long line."""
+        owners, names = self.owners, [WEIGHTS + name for name in self.blueprint.start]
+        if self.train.reset_state or not self.blueprint.config.core.starts_from_mean:
+            return {name: jnp.zeros_like(shares[name]) for name in names}
+        counts = ((batches.at_boundary_B + 1e-4) * batches.mask_TxB[:, 0]).ravel()
+        added = owners.total(counts.sum())
+        mass = _START_MEMORY * owners.whole(shares[_START_MASS], ()) + added
+        updated = {_START_MASS: owners.own_share(mass)}
+        for name, states in zip(names, jax.tree.leaves(carry), strict=True):
+            total = owners.summed_share((counts[:, None] * states.reshape(len(counts), -1)).sum(axis=0))
+            updated[name] = shares[name] + (total - added * shares[name]) / mass
+        return updated

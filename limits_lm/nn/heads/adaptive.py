@@ -1,17 +1,42 @@
 """Adaptive softmax (Grave et al.): frequent words directly, rarer ones through ever narrower clusters."""
 
 import itertools
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pydantic
 from jax import Array
+from pydantic import PositiveInt
 
-from limits_lm.nn.arithmetic import Matmul, blocked_log_sum_exp, in_pieces, log_sum_exp
+from limits_lm.nn.arithmetic import LOGITS_A_PIECE, Matmul, blocked_log_sum_exp, in_pieces, log_sum_exp
 from limits_lm.nn.feeds import Feed, Ragged
-from limits_lm.nn.heads.base import Head, Output
-from limits_lm.nn.weights import Init, Part, Weights
+from limits_lm.nn.heads.base import Head, HeadSpec, Output
+from limits_lm.nn.specs import Context, register
+from limits_lm.nn.weights import Cost, Init, Part, Rows
 from limits_lm.text.spelling import Lexicon
+
+
+@register
+class Adaptive(HeadSpec):
+    """The adaptive softmax: frequent words directly, and rarer ones through narrower clusters."""
+
+    kind = "adaptive"
+    ranks_words = True
+
+    cutoffs: Annotated[tuple[PositiveInt, ...], "The ranks at which clusters begin."] = (2_000, 10_000, 50_000, 200_000)
+
+    @pydantic.field_validator("cutoffs")
+    @classmethod
+    def _increasing(cls, cutoffs: tuple[int, ...]) -> tuple[int, ...]:
+        if list(cutoffs) != sorted(set(cutoffs)):
+            raise ValueError("they must increase")
+        return cutoffs
+
+    def build(self, width: int, context: Context) -> Head:
+        sizes = width, context.words, self.cutoffs
+        return AdaptiveHead(*sizes, context.table_init, context.matmul, rate_scale=self.rate_scale)
 
 
 class Cluster(Part):
@@ -44,7 +69,7 @@ class Cluster(Part):
         return (hidden * vectors[choices]).sum(axis=1) + bias[choices] - total
 
 
-class Adaptive(Head):
+class AdaptiveHead(Head):
     width: int
     words: int
     cutoffs: tuple[int, ...]
@@ -60,7 +85,7 @@ class Adaptive(Head):
             for rank, (start, stop) in enumerate(itertools.pairwise(self.edges))
         ]
 
-    def plan(self, targets: np.ndarray, lexicon: Lexicon) -> Feed:
+    def plan(self, targets: np.ndarray, vocabulary: Lexicon) -> Feed:
         top, tails = targets.copy(), []
         for rank, (start, stop) in enumerate(itertools.pairwise(self.edges)):
             tokens = np.flatnonzero((start <= targets) & (targets < stop))
@@ -77,7 +102,7 @@ class Adaptive(Head):
                 scores = scores.at[tokens].add(is_real * tail.log_probability(hidden[tokens], choices, training))
         return scores
 
-    def loss(self, hidden: Array, feed: Feed, rows: Weights) -> Array:
+    def loss(self, hidden: Array, feed: Feed, rows: Rows) -> Array:
         return -self._log_probability(hidden, feed, training=True)
 
     def log_score(self, hidden: Array, feed: Feed, output: Output) -> Array:
@@ -87,3 +112,9 @@ class Adaptive(Head):
         top, direct = self.top.log_probabilities(hidden), self.edges[0]
         tails = [top[:, direct + rank, None] + tail.log_probabilities(hidden) for rank, tail in enumerate(self.tails)]
         return jnp.concatenate([top[:, :direct], *tails], axis=1)
+
+    def cost(self, tokens: int) -> Cost:
+        # By Zipf's law, a cluster's share of the tokens follows the logarithms of its edges.
+        shares = [1, *np.diff(np.log(self.edges)) / np.log(self.words)]
+        costs = (part.cost(int(share * tokens)) for part, share in zip((self.top, *self.tails), shares, strict=True))
+        return Cost(values=2 * min(tokens * self.words, LOGITS_A_PIECE)).plus(*costs)

@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from limits_lm.config import HeadConfig
-
 
 class Draw(NamedTuple):
     ids: np.ndarray
@@ -15,15 +13,16 @@ class Draw(NamedTuple):
 
 
 class Noise:
-    def __init__(self, config: HeadConfig, counts: np.ndarray) -> None:
-        self._config, self._counts = config, counts
-        self._enough = config.samples  # tries to draw at once; it changes no result
+    def __init__(self, counts: np.ndarray, samples: int, unigram_power: float | None = None) -> None:
+        """Words are drawn by their counts to `unigram_power` or, without one, log-uniformly by rank."""
+        self._counts, self.samples, self._power = counts, samples, unigram_power
+        self._enough = samples  # tries to draw at once; it changes no result
 
     @functools.cached_property
     def probabilities(self) -> np.ndarray:
-        if self._config.noise == "log-uniform":
+        if self._power is None:
             return np.log1p(1 / np.arange(1, len(self._counts) + 1)) / math.log(len(self._counts) + 1)
-        mass = (self._counts + 1.0) ** self._config.noise_power
+        mass = (self._counts + 1.0) ** self._power
         return mass / mass.sum()
 
     @functools.cached_property
@@ -39,14 +38,14 @@ class Noise:
         return np.empty(len(self._counts), np.int32)
 
     def _words_at(self, quantiles: np.ndarray) -> np.ndarray:
-        if self._config.noise == "log-uniform":
+        if self._power is None:
             ranks = np.exp(quantiles * math.log(len(self._counts) + 1)).astype(np.intp)
             return np.minimum(ranks, len(self._counts)) - 1
         return np.searchsorted(self._cumulative, quantiles, side="right")
 
     def draw(self, rng: np.random.Generator) -> Draw:
         """Draws until `samples` words are distinct."""
-        samples = self._config.samples
+        samples = self.samples
         words = self._words_at(rng.random(self._enough))
         while True:
             tries = np.arange(len(words), dtype=np.int32)
@@ -62,7 +61,7 @@ class Noise:
 
     def usual_tries(self) -> float:
         """The number of tries at which the expected number of distinct words is `samples`."""
-        tries = float(self._config.samples)
+        tries = float(self.samples)
         for _ in range(100):
-            tries *= self._config.samples / float(-np.expm1(tries * self._log_missed).sum(dtype=np.float64))
+            tries *= self.samples / float(-np.expm1(tries * self._log_missed).sum(dtype=np.float64))
         return tries

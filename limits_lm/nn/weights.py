@@ -4,7 +4,7 @@ A weight is *dense* if every step uses all of it, and a *table* if a step uses o
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple, Self, cast
 
 import jax
@@ -86,7 +86,8 @@ class Cost(NamedTuple):
 class Part(linen.Module):
     """A Flax module that declares its weights in `setup`. Bound to no values, it can still plan on the host."""
 
-    rate_scale: float = field(default=1.0, kw_only=True)
+    _: KW_ONLY
+    rate_scale: float = 1.0
 
     def weight(self, name: str, shape: tuple[int, ...], init: Init = ZEROS) -> jax.Array:
         return cast(jax.Array, self.variable("params", name, Declared, shape, init, self.overall_rate_scale()).value)

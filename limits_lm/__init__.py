@@ -23,12 +23,13 @@ if TYPE_CHECKING:
     from limits_lm.inference.results import Surprisal as Surprisal
     from limits_lm.inference.scores import Score as Score
     from limits_lm.inference.states import State as State
+    from limits_lm.nn.runtime import tune_process as tune_process
     from limits_lm.release.bundling import export as export
-    from limits_lm.release.bundling import verify as verify
     from limits_lm.release.comparison import compare as compare
     from limits_lm.release.google import import_google_lm1b as import_google_lm1b
     from limits_lm.release.report import line_chart as line_chart
     from limits_lm.release.report import report as report
+    from limits_lm.release.verifying import verify as verify
     from limits_lm.storage.downloads import download as download
     from limits_lm.text.preparing import prepare as prepare
     from limits_lm.training.demo import demo as demo
@@ -70,7 +71,8 @@ _HOMES = {
     "report": "release.report",
     "train": "training.loop",
     "train_ngram": "training.ngrams",
-    "verify": "release.bundling",
+    "tune_process": "nn.runtime",
+    "verify": "release.verifying",
 }
 __all__ = list(_HOMES)
 

@@ -15,6 +15,7 @@ hypothesis.settings.load_profile("seeded")
 def _private_cache(tmp_path_factory):
     """Compiled programs are shared between the tests' processes, but never with the user's own."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.getbasetemp().parent / "limits-lm-test-cache")
+    limits_lm.tune_process()
 
 
 @pytest.fixture(scope="session")

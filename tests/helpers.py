@@ -1,5 +1,6 @@
 import contextlib
 import http.server
+import json
 import os
 import random
 import subprocess
@@ -9,6 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from limits_lm.config import preset_settings
+from limits_lm.nn.choosing import ineffective
+from limits_lm.nn.config import config_from
 from limits_lm.storage.checkpoints import Checkpoints
 
 ROOT = Path(__file__).parents[1]
@@ -19,9 +23,6 @@ TOY = {
     "core.width": 16,
     "core.dropout": 0.1,
     "head.samples": 24,
-    "head.cutoffs": [12, 40],
-    "head.correction_width": 4,
-    "head.speller_cells": 24,
     "head.noise": "log-uniform",
     "train.batch": 16,
     "train.first_epoch_dropout": True,
@@ -32,7 +33,21 @@ TOY = {
     "train.accumulator": 0.01,
     "train.precision": "float32",
 }
-TOY_FLAGS = ["--preset", "tiny", *(f"--set={key}={value}" for key, value in TOY.items())]
+TOY_OTHER_HEADS = {"head.cutoffs": [12, 40], "head.correction_width": 4, "head.speller_cells": 24}
+
+
+def toy(changes=None):
+    """Overrides of the `tiny` preset: the changes, and those toy sizes that apply beside them."""
+    sizes, changes = TOY | TOY_OTHER_HEADS, changes or {}
+    idle = ineffective(config_from(preset_settings("tiny", 0), sizes, changes))
+    return {key: value for key, value in sizes.items() if key not in idle} | changes
+
+
+def toy_flags(changes=None):
+    return ["--preset", "tiny", *(f"--set={key}={json.dumps(value)}" for key, value in toy(changes).items())]
+
+
+TOY_FLAGS = toy_flags()
 
 
 def toy_sentences(count, seed):
@@ -98,7 +113,9 @@ def script(path, *arguments, status=0):
 
 def last_arrays(run):
     checkpoints = Checkpoints(run)
-    return checkpoints.first_intact(checkpoints.steps()[:1], np.asarray)[1]
+    return checkpoints.read(
+        checkpoints.steps()[0], lambda checkpoint: {name: array.whole() for name, array in checkpoint.arrays().items()}
+    )
 
 
 def assert_same_state(run, other, tolerance=0.0):

@@ -145,9 +145,14 @@ def word_vector(config, weights, vocabulary, word):
     return np.asarray(table, np.float64)[vocabulary.index.get(word, 2)]
 
 
+def start_state(weights):
+    """Every layer's state, end to end. An LSTM's cell comes before its output."""
+    return np.concatenate([values for _, values in sorted(under(weights, "start_state/").items())])
+
+
 def token_logprobs(config, weights, vocabulary, sentences, carry_state=False, normalize=True):
     scores, result = head(config.head, weights, vocabulary), []
-    state = start = np.asarray(weights["start_state"], np.float64)
+    state = start = start_state(weights)
     for words in map(str.split, sentences):
         state = state if carry_state else start
         for word, target in zip(["<S>", *words], [*words, "</S>"], strict=True):

@@ -1,11 +1,9 @@
-import re
-
 import pytest
 
 from limits_lm import UserError
-from limits_lm.config import Config, build_config, toml_settings, with_overrides
+from limits_lm.config import override_settings, toml_settings
+from limits_lm.nn.choosing import choose_config
 from limits_lm.training.runs import chosen_settings
-from tests.helpers import ROOT
 
 
 @pytest.mark.parametrize(
@@ -22,23 +20,18 @@ from tests.helpers import ROOT
 )
 def test_bad_settings_are_named(override, message):
     with pytest.raises(UserError, match=message):
-        build_config(with_overrides({}, [override]))
+        choose_config({"head.kind": "adaptive"}, override_settings([override]))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_builds_on_a_preset_and_on_the_corpus_size(tmp_path, encoding):
     text = 'preset = "big-lstm"\r\n[core]\r\ncells = 7\r\n[from_tokens.100]\r\ncore.cells = 9\r\n'
     (tmp_path / "own.toml").write_bytes(text.encode(encoding))
-    small, large = (build_config(chosen_settings(None, tmp_path / "own.toml", tokens)).core for tokens in (99, 100))
+    small, large = (choose_config(*chosen_settings(None, tmp_path / "own.toml", tokens)).core for tokens in (99, 100))
     assert (small.cells, large.cells, large.layers) == (7, 9, 2)
 
 
-def test_every_setting_is_documented():
-    documented = set(re.findall(r"`(\w+\.\w+)`", (ROOT / "docs/settings.md").read_text("utf-8")))
-    assert documented >= Config().flat().keys()
-
-
 def test_pasted_and_empty_files():
-    assert toml_settings("core.cells\xa0=\xa08", "file", 0) == {"core.cells": 8}
+    assert toml_settings("core.cells\xa0=\xa08", "file", 0) == ({}, {"core.cells": 8})
     with pytest.raises(UserError, match="file has no settings"):
         toml_settings("# nothing", "file", 0)

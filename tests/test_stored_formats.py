@@ -15,7 +15,7 @@ VERSIONS = sorted((ROOT / "tests/stored").iterdir())
 def test_models_score_as_they_did(stored):
     expected = json.loads((stored / "scores.json").read_text("utf-8"))
     for name, logprobs in expected["token_logprobs_nats"].items():
-        (score,) = limits_lm.load(stored / name).score([expected["text"]])
+        (score,) = limits_lm.load(stored / name).score([expected["text"]], raw=False, unknown="class")
         assert score.token_logprobs_nats == pytest.approx(logprobs, abs=1e-4), name
 
 

@@ -1,9 +1,12 @@
 """The `limits-lm` command. Results go to standard output and messages to standard error."""
 
+import contextlib
 import io
 import logging
 import os
+import runpy
 import sys
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
@@ -11,6 +14,7 @@ import typer
 import limits_lm
 from limits_lm.cli import combining, preparing, releasing, training, using
 from limits_lm.errors import HostError, UserError
+from limits_lm.text.showing import printable
 
 app = typer.Typer(
     add_completion=False,
@@ -24,16 +28,35 @@ for commands in (preparing, training, using, combining, releasing):
 
 @app.callback(invoke_without_command=True)
 def _root(
-    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+    parts: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            envvar="LIMITS_LM_PARTS",
+            exists=True,
+            dir_okay=False,
+            help="Run this Python file first, to register your own parts.",
+        ),
+    ] = None,
 ) -> None:
     """Train, evaluate and use the language models of "Exploring the Limits of Language Modeling"."""
     if version or not context.invoked_subcommand:
         print(limits_lm.__version__ if version else context.get_help())
         raise typer.Exit
+    for file in parts or ():
+        runpy.run_path(str(file), run_name=file.stem)
+
+
+def _say(message: str) -> None:
+    # Standard error is looked up each time, because the progress bar puts its own in place to keep messages above it.
+    with contextlib.suppress(OSError):  # a run must still save when its terminal has been closed
+        print(printable(message), file=sys.stderr, flush=True)
 
 
 def _complain(message: object) -> None:
-    print("limits-lm: error:", *str(message).split(), file=sys.stderr, flush=True)
+    _say(" ".join(["limits-lm: error:", *str(message).split()]))
 
 
 def _run() -> int:
@@ -71,6 +94,8 @@ def _hide_echoes_of_a_failed_save() -> None:
 def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
+    os.environ["LIMITS_LM_TUNE_PROCESS"] = "1"  # see `nn.runtime.tune_if_asked`
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # what XLA logs as an error, it also raises
     log = logging.getLogger("limits_lm")
     log.addHandler(_Messages())
     log.setLevel(logging.INFO)
@@ -81,5 +106,4 @@ def main() -> NoReturn:
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, because the progress bar puts its own in place to keep messages above it.
-        print("warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
+        _say("warning: " * (record.levelno >= logging.WARNING) + record.getMessage())

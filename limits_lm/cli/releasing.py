@@ -1,5 +1,6 @@
 """Commands that write, check and describe stored models."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 import typer
@@ -26,7 +27,7 @@ def export(
     out: Out,
     half: Half = False,
     text: Annotated[str | None, Option(metavar="FILE", help="Measure perplexity on this, for the model card.")] = None,
-    raw: Raw = False,
+    raw: Raw = None,
     encoding: Encoding = "utf-8",
     json: Json = False,
 ) -> None:
@@ -48,13 +49,13 @@ def import_(
     _show_bundle(limits_lm.import_google_lm1b(folder, out=out, half=half), json)
 
 
-def _show_bundle(description: dict[str, object], json: bool) -> None:
+def _show_bundle(description: Mapping[str, object], json: bool) -> None:
     show({key: value for key, value in description.items() if json or key not in ("config", "data", "training")}, json)
 
 
 @app.command()
-def verify(model: ModelArgument, json: Json = False) -> None:
-    """Check a bundle's checksums and expected scores."""
+def verify(model: Annotated[str, Argument(metavar="MODEL|CORPUS")], json: Json = False) -> None:
+    """Check every checksum of a model, a run's checkpoints or a corpus, and a bundle's expected scores."""
     show(limits_lm.verify(model), json)
 
 
@@ -63,7 +64,8 @@ def info(
     model: Annotated[str, Argument(metavar="MODEL|PRESET")],
     data: Annotated[str | None, Option(help="Size a preset for this corpus, not for One Billion Word.")] = None,
     overrides: Overrides = None,
+    devices: Annotated[int | None, Option(help="Size a preset for so many accelerators.")] = None,
     json: Json = False,
 ) -> None:
-    """A model's settings and size, or the memory that a preset needs."""
-    show(limits_lm.info(model, data=data, overrides=overrides or ()), json)
+    """A model's settings and size, or the memory and the traffic that a preset needs."""
+    show(limits_lm.info(model, data=data, overrides=overrides or (), devices=devices), json)

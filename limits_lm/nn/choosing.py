@@ -11,8 +11,8 @@ from limits_lm.nn.config import Config, config_from, expanded, idle_settings
 from limits_lm.nn.model import Blueprint
 
 
-def _idle(config: Config) -> dict[str, str]:
-    """Adds to `idle_settings` those whose use depends on several parts, which a small model shows."""
+def ineffective(config: Config) -> dict[str, str]:
+    """The `idle_settings`, and those whose use depends on several parts, which a small model shows."""
     head = config.head
     plain = head.model_copy(update={name: type(head).model_fields[name].default for name in head.recorded})
     blueprint = Blueprint(config.model_copy(update={"head": plain}), np.ones(8, np.int64))
@@ -39,11 +39,11 @@ def choose_config(inherited: Mapping[str, Any], *chosen: Mapping[str, Any]) -> C
     A chosen setting must have an effect, unless it had one until a later layer replaced its part.
     """
     config = config_from(inherited, *chosen)
-    idle = _idle(config)
+    idle = ineffective(config)
     for count, layer in enumerate(chosen, 1):
         for key in (key for key in expanded(layer) if key in idle):
             with contextlib.suppress(UserError):  # the earlier layers need not be sound alone
-                if count < len(chosen) and key not in _idle(config_from(inherited, *chosen[:count])):
+                if count < len(chosen) and key not in ineffective(config_from(inherited, *chosen[:count])):
                     continue
             raise UserError(f"setting {key} would have no effect, so leave it out; it needs {idle[key]}")
     return config

@@ -1,7 +1,6 @@
 """Checked settings: a spec for each part of the model, and the training recipe."""
 
 import difflib
-import functools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -126,7 +125,7 @@ def _chosen(family: type[Spec], key: str, settings: Settings) -> type[Spec]:
 
 
 def _shorthands() -> dict[str, Settings]:
-    """`head.kind` may name an objective or a source of vectors, for a softmax with that and the default of the other."""
+    """`head.kind` may name an objective or a source of vectors, for a softmax that has the other's default."""
     usual = {"head.kind": "softmax", "head.vectors": VectorsSpec.default_kind, "head.objective": Objective.default_kind}
     families: dict[str, Any] = {"head.objective": Objective, "head.vectors": VectorsSpec}
     return {kind: usual | {key: kind} for key, family in families.items() for kind in kinds(family)}
@@ -142,7 +141,7 @@ def expanded(layer: Mapping[str, Any]) -> Settings:
 
 def config_from(*layers: Mapping[str, Any]) -> Config:
     """Later layers of settings override earlier ones. Settings of parts that were not chosen are passed over."""
-    settings = functools.reduce(dict.__or__, map(expanded, layers), {})
+    settings = {key: value for layer in layers for key, value in expanded(layer).items()}
     config, known = _built(Config, "", settings), [declared.key for declared in declarations()]
     for key in settings.keys() - known:
         near = [name for name in dict.fromkeys(known) if name.endswith(f".{key}")] or difflib.get_close_matches(

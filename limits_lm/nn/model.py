@@ -80,14 +80,14 @@ class Blueprint:
         self.dense = network.declared()
         # The encoder comes last, since it settles the learning rate of a table that both use.
         self.tables = {table.name: table for table in network.head.tables() + network.encoder.tables()}
-        self.parameters = sum(math.prod(weight.shape) for weight in (*self.dense.values(), *self.tables.values()))
+        learned: dict[str, Declared | Table] = {**self.dense, **self.tables}
+        self.parameters = sum(math.prod(weight.shape) for weight in learned.values())
         self.stream_state = jax.tree.map(
             lambda rows: jax.ShapeDtypeStruct(rows.shape[1:], rows.dtype),
             jax.eval_shape(lambda: network.core.zero_state(1)),
         )
         self.start = self.named_state(START_STATE, self.stream_state)
-        self.declared: dict[str, Declared | Table] = {**self.dense, **self.tables}
-        self.declared |= {name: Declared(leaf.shape) for name, leaf in self.start.items()}
+        self.declared = learned | {name: Declared(leaf.shape) for name, leaf in self.start.items()}
         self.shapes = {name: weight.shape for name, weight in self.declared.items()}
 
     def bind(self, weights: Mapping[str, Array]) -> Network:

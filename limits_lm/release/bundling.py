@@ -1,24 +1,28 @@
-"""`export` and `verify`: a self-contained bundle, with a model card and scores to check it by."""
+"""`export`: a self-contained bundle, with a model card and scores to check it by."""
 
 import gc
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from limits_lm.errors import UserError
-from limits_lm.inference.loading import FACTS, load, locate
+from limits_lm.inference.loading import FACTS, load
+from limits_lm.inference.locating import locate
 from limits_lm.inference.model import Model
+from limits_lm.inference.results import ModelInfo
 from limits_lm.release.card import model_card
 from limits_lm.storage.bundles import CARD_FILE, seal_bundle
-from limits_lm.storage.manifest import MANIFEST, check_files, read_json, read_manifest, write_json
+from limits_lm.storage.manifest import check_files, read_manifest, write_json
 from limits_lm.storage.outputs import PathLike, new_folder
 from limits_lm.text.sources import find_sources
 from limits_lm.text.vocabulary import SPECIALS, Vocabulary
 
 EXPECTED_FILE = "expected.json"
-TOLERANCE_NATS = 1e-3  # a token, across processors
+
+
+class BundleInfo(ModelInfo):
+    """What a new bundle holds, and its size."""
+
+    bytes: int
 
 
 def export(
@@ -27,10 +31,13 @@ def export(
     *,
     half: bool = False,
     text: PathLike | None = None,
-    raw: bool = False,
+    raw: bool | None = None,
     encoding: str = "utf-8",
-) -> dict[str, Any]:
-    """`half` stores 16-bit weights. The card gives the bundle's own perplexity on `text`, if there is one."""
+) -> BundleInfo:
+    """Writes any model to `out` as a self-contained bundle, with a model card and scores to check it by.
+
+    `half` stores 16-bit weights. The card gives the bundle's own perplexity on the file `text`, if there is one.
+    """
     if text is not None:
         find_sources(text)
     with new_folder(out) as folder:
@@ -73,7 +80,7 @@ def _copy_run(path: Path, folder: Path, half: bool) -> bool:
     return read_neural(path, manifest, Vocabulary.load(path), copy)
 
 
-def finish_bundle(stored: Model, folder: Path) -> dict[str, Any]:
+def finish_bundle(stored: Model, folder: Path) -> BundleInfo:
     """Adds the expected scores and the card to a bundle that has been written and loaded again."""
     words = stored.vocabulary.words[len(SPECIALS) :]
     # Made from the vocabulary, so they suit any language and give away no sentence of the corpus.
@@ -82,7 +89,7 @@ def finish_bundle(stored: Model, folder: Path) -> dict[str, Any]:
         " ".join(words[:: 1 + len(words) // 8]),
         " ".join([*words[:2], "looooook", "naïveté"]),
     ]
-    scores = zip(sentences, stored.score(sentences), strict=True)
+    scores = zip(sentences, stored.score(sentences, raw=False, unknown="class"), strict=True)
     write_json(
         folder / EXPECTED_FILE,
         [{"text": text, "token_logprobs_nats": score.token_logprobs_nats} for text, score in scores],
@@ -90,25 +97,4 @@ def finish_bundle(stored: Model, folder: Path) -> dict[str, Any]:
     description = stored.info()
     (folder / CARD_FILE).write_bytes(model_card(description).encode())
     seal_bundle(folder, description["kind"], stored.facts)
-    return description | {"bytes": sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())}
-
-
-def verify(model: PathLike) -> dict[str, Any]:
-    """Checks every checksum, and that the expected scores come out here. Only `export` and `import` record those."""
-    path, files = locate(model), 0
-    for manifest_file in [path / MANIFEST, *path.glob(f"member-*/{MANIFEST}")] if path.is_dir() else []:
-        manifest = read_manifest(manifest_file.parent, "bundle", "run")
-        check_files(manifest_file.parent, manifest)
-        files += len(manifest["files"])
-    loaded = load(model)
-    expected = read_json(path / EXPECTED_FILE) if (path / EXPECTED_FILE).is_file() else []
-    largest = 0.0
-    for entry, score in zip(expected, loaded.score(entry["text"] for entry in expected), strict=True):
-        largest = max(
-            largest, float(np.abs(np.subtract(entry["token_logprobs_nats"], score.token_logprobs_nats)).max())
-        )
-    if not largest <= TOLERANCE_NATS:
-        raise UserError(
-            f"scores differ from {path / EXPECTED_FILE} by up to {largest:.2g} nats; the limit is {TOLERANCE_NATS}"
-        )
-    return {"files": files, "sentences": len(expected), "largest_difference_nats": largest}
+    return {**description, "bytes": sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())}

@@ -4,7 +4,6 @@ import gc
 import itertools
 import logging
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import platformdirs
@@ -15,7 +14,7 @@ from limits_lm.inference.loading import load
 from limits_lm.inference.neural import save_neural
 from limits_lm.nn.config import Config, config_from
 from limits_lm.nn.model import Blueprint
-from limits_lm.release.bundling import finish_bundle
+from limits_lm.release.bundling import BundleInfo, finish_bundle
 from limits_lm.storage.bundles import seal_bundle
 from limits_lm.storage.downloads import download
 from limits_lm.storage.outputs import PathLike, new_folder
@@ -133,8 +132,8 @@ def _convert(tensors: Tensors, words: int) -> tuple[Config, dict[str, np.ndarray
     return config_from(preset_settings("big-lstm-cnn", 0), sizes), weights
 
 
-def import_google_lm1b(folder: PathLike | None = None, *, out: PathLike, half: bool = False) -> dict[str, Any]:
-    """Reads the released files from `folder`, or downloads them (4.2 GB) into the user's cache."""
+def import_google_lm1b(folder: PathLike | None = None, *, out: PathLike, half: bool = False) -> BundleInfo:
+    """Converts Google's released model into a bundle. Without a `folder` of its files, it downloads them (4.2 GB)."""
     with new_folder(out) as bundle:
         source = platformdirs.user_cache_path("limits-lm") / "google-lm1b" if folder is None else Path(folder)
         for name in (VOCABULARY, *SHARDS):
@@ -153,7 +152,7 @@ def import_google_lm1b(folder: PathLike | None = None, *, out: PathLike, half: b
         gc.collect()
         model = load(bundle)
         if len(vocabulary) == RELEASED_WORDS:
-            nats = -np.array(model.score([PUBLISHED_TEXT])[0].token_logprobs_nats[:-1])
+            nats = -np.array(model.score([PUBLISHED_TEXT], raw=False, unknown="class")[0].token_logprobs_nats[:-1])
             gap = float(np.abs(nats - PUBLISHED_NATS).max())
             model.facts["measured"] = {
                 "text": PUBLISHED_TEXT,

@@ -15,7 +15,7 @@ from limits_lm.storage.manifest import list_files, write_manifest
 from limits_lm.storage.pieces import Source, as_index
 
 CONFIG_FILE, WEIGHTS_FILE, CARD_FILE = "config.json", "weights.safetensors", "README.md"
-_TYPES = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2")}
+_TYPES: dict[str, np.dtype] = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2")}
 _ALIGNMENT = 64  # JAX on a CPU uses an array in place if it starts at a multiple of this
 
 

@@ -45,7 +45,7 @@ def download(url: str, path: PathLike, checksum: str | None = None) -> Path:
     path = Path(path)
     if path.exists():
         if not _matches(path, checksum):
-            raise UserError(f"{path} does not have the checksum of {url}; remove it to download it again")
+            raise UserError(f"{path} is not the file at {url}, by its checksum; move it away to download that")
         return path
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.limits-lm-partial")

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from limits_lm.errors import UserError
-from limits_lm.inference.loading import locate
+from limits_lm.inference.locating import locate
 from limits_lm.inference.neural_loading import StoredModel, neural_manifest, read_neural
 from limits_lm.nn.config import Config, settings_of
 from limits_lm.nn.model import Blueprint

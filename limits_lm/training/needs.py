@@ -19,7 +19,7 @@ from limits_lm.text.spelling import Lexicon
 from limits_lm.text.vocabulary import END_ID, SPECIALS
 from limits_lm.training.feeding import Feeder, Text, step_feed
 from limits_lm.training.lockstep import News
-from limits_lm.training.results import PresetInfo
+from limits_lm.training.results import Info
 from limits_lm.training.step import Shares, Step, StepFeed
 
 BENCHMARK_WORDS, BENCHMARK_TOKENS, _TOKENS_A_SENTENCE = 793_471, 798_949_912, 26.4
@@ -73,7 +73,7 @@ def _training_cost(blueprint: Blueprint) -> Cost:
     return Cost().plus(*(Cost(cost.multiplications * (3 if learns else 1), cost.values) for cost, learns in costs))
 
 
-def preset_needs(preset: str, corpus: Corpus | None, overrides: Settings, devices: int) -> PresetInfo:
+def preset_needs(preset: str, corpus: Corpus | None, overrides: Settings, devices: int) -> Info:
     runtime.tune_if_asked()
     counts = corpus.vocabulary.counts if corpus else (benchmark_like_shares() * BENCHMARK_TOKENS).astype(np.int64)
     tokens = int(counts.sum()) if corpus else BENCHMARK_TOKENS

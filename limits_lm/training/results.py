@@ -2,7 +2,7 @@
 
 from typing import TypedDict
 
-from limits_lm.config import Settings
+from limits_lm.inference.results import ModelInfo
 
 
 class TrainingResult(TypedDict):
@@ -14,17 +14,13 @@ class TrainingResult(TypedDict):
     valid_perplexity: float | None
 
 
-class PresetInfo(TypedDict):
-    """What training a preset would need. `state_gb` is the size of a checkpoint."""
+class Info(ModelInfo, total=False):
+    """A model's description or, for a preset, what training would need. `state_gb` is the size of a checkpoint."""
 
-    kind: str
-    vocab_size: int
     tokens_an_epoch: int
-    parameters: int
     training_mflop_per_token: float
     state_gb: float
     devices: int
     memory_per_device_gb: float
     device_bytes: int
     sent_bytes: int
-    config: Settings

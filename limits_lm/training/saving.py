@@ -16,7 +16,7 @@ _SNAPSHOT_BYTES_ON_A_CPU = 1 << 30
 
 
 class Saver(contextlib.ExitStack):
-    """Each host writes a snapshot of its shares in the background. Once all have, `finish` makes the checkpoint valid."""
+    """Each host writes a snapshot of its shares in the background. Once all have, `finish` commits them."""
 
     def __init__(self, trainer: Trainer) -> None:
         super().__init__()

@@ -1,16 +1,16 @@
 """`info`: what a model is, or what a preset would need."""
 
 import os
-from typing import Any
 
 from limits_lm.config import Overrides, override_settings, preset_names
 from limits_lm.errors import UserError
-from limits_lm.inference.loading import is_named, load
+from limits_lm.inference.loading import load
+from limits_lm.inference.locating import is_named
 from limits_lm.storage.outputs import PathLike
 from limits_lm.text.corpus import Corpus
+from limits_lm.training.results import Info
 
 MAX_DEVICES = 4096
-Info = Any
 
 
 def info(
@@ -26,7 +26,7 @@ def info(
     if is_named(model) or os.path.exists(model):
         if data is not None or settings or devices is not None:
             raise UserError(f"--data, --set and --devices describe a preset, but {model} is a model")
-        return load(model).info()
+        return {**load(model).info()}
     if model not in preset_names():
         raise UserError(f"{model} is neither a model nor a preset; the presets are {', '.join(preset_names())}")
     if devices is not None and not 1 <= devices <= MAX_DEVICES:

@@ -14,7 +14,7 @@ class Task(NamedTuple):
 
 
 def task(environment: Mapping[str, str]) -> Task | None:
-    """The coordinator is the first node of a list such as `node[007-009],other`, on a port that follows from the job."""
+    """The coordinator is the first node of a list such as `node[007-009],other`, on a port that the job gives."""
     tasks = int(environment.get("SLURM_STEP_NUM_TASKS") or environment.get("SLURM_NTASKS") or 1)
     first = re.match(r"([^,\[]+)(?:\[(\d+)[^\]]*\]([^,]*))?", environment.get("SLURM_STEP_NODELIST", ""))
     if tasks == 1 or not first:

@@ -95,7 +95,8 @@ class Step:
             updated |= self._update_dense(name, shares, gradient, feed)
         for name in self.tables:
             returned = [requests[key].give_back(own[name]) for key, own in row_gradients.items() if name in own]
-            updated |= self._update_table(name, shares, *map(jnp.concatenate, zip(*returned, strict=True)), feed)
+            rows, by_row = map(jnp.concatenate, zip(*returned, strict=True))
+            updated |= self._update_table(name, shares, rows, by_row, feed)
         nats = jnp.where(jnp.isfinite(norm), owners.total(loss) * self.streams, jnp.nan)
         return updated, Report(nats, owners.collect(feed.news).max(axis=0))
 

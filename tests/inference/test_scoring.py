@@ -164,7 +164,7 @@ def test_neighbours_of_any_string_and_layer_states(model, trigram, tmp_path):
             ["<S>", "a", "<S>", "the", "zzz"],
             [1, 1, 2, 2, 2],
         )
-        state = np.asarray(weights["start_state"])
+        state = reference.start_state(weights)
         for word, vector, layers in zip(
             arrays["tokens"][2:], arrays["word_vectors"][2:], arrays["layers"][2:], strict=True
         ):

@@ -1,15 +1,17 @@
 import jax
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 
 from limits_lm.nn.arithmetic import Dropping, Matmul, blocked_log_sum_exp, dropout, in_pieces
 from limits_lm.nn.feeds import Tiers, demand, padded
-from limits_lm.nn.weights import gather
+from limits_lm.nn.model import Blueprint
 from limits_lm.text.spelling import Lexicon
 from tests import reference
-from tests.nn.random_models import VOCABULARY, WORDS, random_model, random_weights
+from tests.nn.random_models import VOCABULARY, WORDS, looked_up, random_model, random_weights
 
 SENTENCES = [f"the café {WORDS[5]} unheard-of {WORDS[40]}", "", f"the café {WORDS[6]} {WORDS[7]}"]
+AS_GIVEN = {"raw": False, "unknown": "class"}
 CORES = [
     {},
     {"core.layers": 2, "core.peepholes": True, "core.cell_clip": 0.5, "core.projection_clip": 0.2},
@@ -19,6 +21,7 @@ CORES = [
     {"core.kind": "window", "core.layers": 2, "core.window": 3},
 ]
 HEADS = ["full", "importance", "nce", "cnn", "cnn-corrected", "hierarchical", "adaptive", "char-lstm"]
+VECTORS, OBJECTIVES = ["table", "cnn", "cnn-corrected"], ["full", "importance", "nce", "negative"]
 
 
 def flat(scores):
@@ -34,9 +37,13 @@ def test_scores_equal_the_reference(settings):
     model, config, weights = random_model(settings)
     for normalize in (True, False):
         expected = reference.token_logprobs(config, weights, VOCABULARY, SENTENCES, normalize=normalize)
-        np.testing.assert_allclose(flat(model.score(SENTENCES, unnormalized=not normalize)), expected, atol=2e-4)
+        np.testing.assert_allclose(
+            flat(model.score(SENTENCES, unnormalized=not normalize, **AS_GIVEN)), expected, atol=2e-4
+        )
     carried = reference.token_logprobs(config, weights, VOCABULARY, SENTENCES[::2], carry_state=True)
-    assert np.log(model.evaluate(SENTENCES, carry_state=True)["perplexity"]) == pytest.approx(-carried.mean(), abs=1e-4)
+    assert np.log(model.evaluate(SENTENCES, carry_state=True, raw=False)["perplexity"]) == pytest.approx(
+        -carried.mean(), abs=1e-4
+    )
 
 
 def assert_gradient_matches(function, exact, weights):
@@ -58,12 +65,13 @@ def test_core_gradients_with_resets(settings):
     own = {name: value for name, value in weights.items() if name.startswith("core/")}
     own |= {
         "x": np.float32(rng.normal(size=(5, 3, 16))),
-        "state": np.float32(rng.normal(size=(3, len(weights["start_state"])))),
+        "state": np.float32(rng.normal(size=(3, len(reference.start_state(weights))))),
     }
 
     def ours(w):
-        outputs, state = blueprint.bind(weights | w).core(w["x"], w["state"], resets)
-        return (outputs[-1] * probe).sum() + state.sum()
+        state = jax.vmap(ravel_pytree(blueprint.state_from("start_state", weights))[1])(w["state"])
+        outputs, state = blueprint.bind(weights | w).core(w["x"], state, resets)
+        return (outputs[-1] * probe).sum() + ravel_pytree(state)[0].sum()
 
     def exact(w):
         total = 0
@@ -103,15 +111,22 @@ def test_grouped_encoder_equals_the_plain_one_even_past_its_usual_capacity(words
     )
 
 
-@pytest.mark.parametrize(
-    "kind,penalty", [*((kind, 0) for kind in [*HEADS, "negative"]), ("full", 0.3), ("importance", 0.3)]
-)
-def test_training_losses(kind, penalty):
-    blueprint, weights = random_weights({"head.kind": kind, "head.self_normalization": penalty})
+LOSSES = [
+    *((vectors, objective, 0) for vectors in VECTORS for objective in OBJECTIVES),
+    *((None, kind, 0) for kind in ("hierarchical", "adaptive", "char-lstm")),
+    ("table", "full", 0.3),
+    ("table", "importance", 0.3),
+]
+
+
+@pytest.mark.parametrize("vectors,kind,penalty", LOSSES)
+def test_training_losses(vectors, kind, penalty):
+    settings = {"head.vectors": vectors, "head.objective": kind} if vectors else {"head.kind": kind}
+    blueprint, weights = random_weights(settings | {"head.self_normalization": penalty})
     head, rng, size = blueprint.network.head, np.random.default_rng(4), len(VOCABULARY)
     hidden, targets, noise = np.float32(rng.normal(size=(6, 16))), np.int32([0, 3, 3, 8, 25, 59]), head.draw(rng)
     feed = padded(head.plan_loss(targets, VOCABULARY.lexicon, noise))
-    losses = jax.jit(lambda w: blueprint.bind(w).head.loss(hidden, feed, gather(w, head.lookups(feed))))(weights)
+    losses = jax.jit(lambda w: blueprint.bind(w).head.loss(hidden, feed, looked_up(w, head.lookups(feed))))(weights)
 
     all_scores = reference.head(blueprint.config.head, weights, VOCABULARY)
     for loss, scores, target in zip(losses, map(all_scores, hidden), targets, strict=True):
@@ -133,7 +148,7 @@ def test_training_losses(kind, penalty):
 
 @pytest.mark.parametrize("noise", ["log-uniform", "unigram"])
 def test_noise_words_turn_up_as_often_as_their_expected_counts_say(noise):
-    sampler = random_weights({"head.noise": noise})[0].network.head.noise
+    sampler = random_weights({"head.noise": noise})[0].network.head.sampler
     rng, everything = np.random.default_rng(5), np.arange(len(VOCABULARY))
     draws = [sampler.draw(rng) for _ in range(3000)]
     seen = np.bincount(np.concatenate([draw.ids for draw in draws]), minlength=len(everything)) / len(draws)
@@ -173,10 +188,8 @@ def test_dropout_is_unbiased_and_independent_between_sites_and_streams():
 
 
 def test_bfloat16_gradients_point_the_same_way():
-    from limits_lm.nn.model import Blueprint
-
     blueprint, weights = random_weights({"core.peepholes": True})
-    x, state = np.float32(np.random.default_rng(8).normal(size=(6, 4, 16))), np.zeros((4, 40), np.float32)
+    x, state = np.float32(np.random.default_rng(8).normal(size=(6, 4, 16))), blueprint.network.core.zero_state(4)
 
     def gradient(dtype):
         bind = Blueprint(blueprint.config, VOCABULARY.counts, dtype).bind

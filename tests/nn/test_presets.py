@@ -3,12 +3,13 @@ import numpy as np
 import pytest
 
 import limits_lm
-from limits_lm.config import build_config, preset_names, preset_settings
+from limits_lm.config import preset_names, preset_settings
+from limits_lm.nn.config import config_from
 from limits_lm.nn.feeds import padded
 from limits_lm.nn.model import START_STATE, Blueprint
-from limits_lm.nn.weights import gather
 from limits_lm.text.batches import Batch
 from limits_lm.text.spelling import Lexicon
+from tests.nn.random_models import looked_up
 
 TABLE_1 = {
     "lstm-512-512": 0.82,
@@ -27,17 +28,20 @@ TABLE_1 = {
 @pytest.mark.parametrize("name", TABLE_1)
 def test_parameter_counts_of_table_1(name):
     size = 793_471 if name.startswith("lstm-8192") else 800_000  # the paper's own counts are of a padded vocabulary
-    blueprint = Blueprint(build_config(preset_settings(name, 0)), np.zeros(size, np.int64))
+    blueprint = Blueprint(config_from(preset_settings(name, 0)), np.zeros(size, np.int64))
     network, lexicon = blueprint.network, Lexicon(["word"] * size, np.arange(size, dtype=np.int32))
     words = np.arange(6, dtype=np.int32).reshape(3, 2)
-    feed = padded(network.plan(Batch(words, words, words >= 0), lexicon, network.head.draw(np.random.default_rng(0))))
+    feed = padded(
+        network.plan(Batch(words, words, words >= 0), lexicon, lexicon, network.head.draw(np.random.default_rng(0)))
+    )
 
     def loss(weights):
-        state = jax.numpy.tile(weights[START_STATE], (2, 1))
-        return blueprint.bind(weights).loss(feed, gather(weights, network.lookups(feed)), state, None)[0]
+        state = network.core.zero_state(2)
+        return blueprint.bind(weights).loss(feed, looked_up(weights, network.lookups(feed)), state)[0]
 
-    gradients = jax.eval_shape(jax.grad(loss), blueprint.abstract_weights())
-    count = sum(array.size for key, array in gradients.items() if key != START_STATE)
+    shapes = {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in blueprint.shapes.items()}
+    gradients = jax.eval_shape(jax.grad(loss), shapes)
+    count = sum(array.size for key, array in gradients.items() if not key.startswith(START_STATE))
     assert count == blueprint.parameters and count / 1e9 == pytest.approx(TABLE_1[name], abs=0.01)
     if name == "big-lstm-cnn":
         assert count == 1_042_864_896  # Google's checkpoint

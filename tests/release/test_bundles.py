@@ -7,8 +7,8 @@ import pytest
 
 import limits_lm
 from limits_lm import UserError
-from limits_lm.inference.engine import Engine
-from limits_lm.inference.loading import locate
+from limits_lm.inference.locating import locate
+from limits_lm.nn.encoders.char_cnn import CharCnn
 from limits_lm.storage.bundles import seal_bundle
 from tests.helpers import cli, flip_a_byte, serving, toy_sentences
 from tests.nn.random_models import random_model
@@ -64,22 +64,22 @@ def test_a_newer_format_is_refused(bundle, tmp_path):
 
 def test_verify_notices_other_scores(bundle, tmp_path):
     config = shutil.copytree(bundle, tmp_path / "copy") / "config.json"
-    config.write_text(config.read_text().replace('"cell_clip": 0.0', '"cell_clip": 0.1'))
+    config.write_text(config.read_text().replace('cell_clip": 0.0', 'cell_clip": 0.1'))
     seal_bundle(tmp_path / "copy", "neural", {})
     with pytest.raises(UserError, match=r"scores differ from .*expected\.json"):
         limits_lm.verify(tmp_path / "copy")
 
 
 def test_cnn_softmax_vectors_are_computed_once_a_model(tmp_path, monkeypatch):
-    sizes, vectors = [], Engine._vectors
+    sizes, plan = [], CharCnn.plan
     monkeypatch.setattr(
-        Engine, "_vectors", lambda self, *given: sizes.append(len(given[-1].words)) or vectors(self, *given)
+        CharCnn, "plan", lambda self, words, *rest: sizes.append(len(words)) or plan(self, words, *rest)
     )
     model = random_model({"head.kind": "cnn-corrected"})[0]
     scores = [model.score(["the a"])[0].logprob_nats for _ in range(2)]
     model.scorer.write_bundle(tmp_path, False, {})
     np.testing.assert_allclose(limits_lm.load(tmp_path).score(["the a"])[0].logprob_nats, scores)
-    assert sizes.count(len(model.vocabulary)) == 1
+    assert len(model.vocabulary) <= sum(sizes) < 2 * len(model.vocabulary)
 
 
 def test_the_builtin_model_is_small_and_sound():

@@ -20,7 +20,9 @@ def test_scores_equal_the_tensorflow_port(released, tmp_path):
     limits_lm.import_google_lm1b(released, out=tmp_path / "model")
     expected = [json.loads(line) for line in (released / "expected.jsonl").read_text("utf-8").splitlines()]
     for row, score in zip(
-        expected, limits_lm.load(tmp_path / "model").score(row["text"] for row in expected), strict=True
+        expected,
+        limits_lm.load(tmp_path / "model").score([row["text"] for row in expected], raw=False, unknown="class"),
+        strict=True,
     ):
         np.testing.assert_allclose(
             score.token_logprobs_nats, row["token_logprobs_nats"], atol=1e-4, err_msg=row["text"]

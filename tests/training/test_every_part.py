@@ -3,7 +3,7 @@ import pytest
 
 import limits_lm
 from limits_lm.text.corpus import Corpus
-from tests.helpers import TOY
+from tests.helpers import toy
 
 HEADS = ["full", "importance", "nce", "negative", "cnn", "cnn-corrected", "hierarchical", "adaptive", "char-lstm"]
 PARTS = [
@@ -23,7 +23,7 @@ PARTS = [
 
 @pytest.mark.parametrize("parts", PARTS, ids=lambda parts: "-".join(map(str, parts.values())))
 def test_it_learns_survives_a_bundle_is_causal_and_sums_to_one(corpus, tmp_path, parts):
-    settings = TOY | {"head.cnn_rate_scale": 0.5} | parts
+    settings = toy(parts | ({"head.cnn_rate_scale": 0.5} if "cnn" in parts.get("head.kind", "") else {}))
     result = limits_lm.train(corpus, tmp_path / "run", preset="tiny", overrides=settings, steps=400, eval_every=400)
     counts = Corpus(corpus).vocabulary.counts
     shares = counts[counts > 0] / counts.sum()

@@ -67,7 +67,7 @@ def free_port():
 
 
 def two_slurm_tasks(start, *arguments):
-    job = {"JOB_ID": "1", "STEP_NODELIST": "127.0.0.[1-2],other", "NTASKS": "2", "LOCALID": "0"}
+    job = {"JOB_ID": "1", "STEP_NODELIST": "127.0.0.[1-2],other", "NTASKS": "2", "NNODES": "2", "LOCALID": "0"}
     shared = {f"SLURM_{key}": value for key, value in job.items()} | {"JAX_COORDINATOR_PORT": str(free_port())}
     return [start(*arguments, **shared, SLURM_PROCID=task) for task in "01"]
 

@@ -8,13 +8,13 @@ import limits_lm
 from limits_lm import UserError
 from limits_lm.storage.checkpoints import Checkpoints
 from limits_lm.storage.metrics import read_metrics
-from tests.helpers import TOY, assert_same_state, flip_a_byte, last_arrays, toy_sentences
+from tests.helpers import TOY, assert_same_state, flip_a_byte, last_arrays, toy, toy_sentences
 
-WORD = TOY | {"encoder.kind": "word", "train.schedule": "constant"}
+WORD = {"encoder.kind": "word", "train.schedule": "constant"}
 
 
 def train(corpus, out, settings=None, **options):
-    return limits_lm.train(corpus, out, preset="tiny", overrides=WORD | (settings or {}), **options)
+    return limits_lm.train(corpus, out, preset="tiny", overrides=toy(WORD | (settings or {})), **options)
 
 
 def losses(run):
@@ -23,7 +23,7 @@ def losses(run):
 
 def prepared(folder, lines, **options):
     (folder / "text.txt").write_text("\n".join(lines), "utf-8")
-    limits_lm.prepare(folder / "text.txt", folder / "data", **options)
+    limits_lm.prepare(folder / "text.txt", folder / "data", **{"hold_out": 0} | options)
     return folder / "data"
 
 
@@ -176,7 +176,8 @@ def test_fine_tuning_carries_rows_over_by_word(corpus, tmp_path):
 
 @pytest.mark.parametrize("head", ["char-lstm", "cnn"])
 def test_a_new_head_learns_on_a_frozen_model(corpus, run, texts, tmp_path, head):
-    settings = {"head.kind": head, "encoder.rate_scale": 0, "core.rate_scale": 0, "head.cnn_rate_scale": 1}
+    settings = {"head.kind": head, "encoder.rate_scale": 0, "core.rate_scale": 0}
+    settings |= {"head.cnn_rate_scale": 1} if head == "cnn" else {"head.speller_cells": 24}
     limits_lm.train(corpus, tmp_path / "run", init_from=run, overrides=settings, steps=200)
     old, new = last_arrays(run), last_arrays(tmp_path / "run")
     frozen = [name for name in new if name.startswith(("weights/core", "weights/encoder"))]

@@ -1,78 +1,84 @@
-import jax
 import numpy as np
 import optax
 import pytest
 
-from limits_lm.nn.feeds import padded
-from limits_lm.nn.weights import gather
-from limits_lm.text.batches import Batch
-from limits_lm.training.step import AXIS, Step
+from limits_lm.nn.model import Blueprint
 from tests.nn.random_models import VOCABULARY, random_weights
+from tests.training.simulated import PAPER, STREAMS, feeder_of, on_devices, with_optax
 
-PAPER = {
-    "train.optimizer": "adagrad",
-    "train.rate": 0.2,
-    "train.table_rate": None,
-    "train.accumulator": 1.0,
-    "train.clip": 0.5,
-}
+HEADS = ["full", "importance", "nce", "negative", "cnn", "cnn-corrected", "hierarchical", "adaptive", "char-lstm"]
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {},
-        {"encoder.kind": "tied"},
-        {"head.kind": "hierarchical"},
-        {"encoder.kind": "char-cnn", "head.kind": "cnn-corrected", "train.clip_scope": "dense"},
-    ],
-    ids=str,
-)
-def test_sparse_steps_on_two_devices_equal_optax_adagrad_on_dense_gradients(settings):
+def papers_adagrad(name):
+    return optax.adagrad(0.02 if name.startswith("head/cnn/") else 0.2, 1.0)
+
+
+def assert_same(ours, theirs, tolerance=3e-5):
+    (arrays, losses, _), (weights, expected_losses) = ours, theirs
+    for name, values in weights.items():
+        np.testing.assert_allclose(arrays[f"weights/{name}"], values, atol=tolerance, err_msg=name)
+    assert losses == pytest.approx(expected_losses, rel=1e-4)
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_one_to_four_devices_equal_adagrad_on_dense_gradients(head):
+    blueprint, weights = random_weights(PAPER | {"head.kind": head, "core.dropout": 0.2})
+    expected = with_optax(blueprint, weights, papers_adagrad)
+    results = [on_devices(blueprint, weights, devices, tightly=devices == 4) for devices in (1, 2, 3, 4)]
+    for result in results:
+        assert_same(result, expected)
+        for name, values in results[0][0].items():  # accumulators and states too
+            np.testing.assert_allclose(result[0][name], values, rtol=1e-4, atol=3e-5, err_msg=name)
+    assert results[-1][2][0] == 0 < results[-1][2][1], "the step in which one owner has every word must overflow"
+
+
+def test_a_tied_table_sums_its_two_gradients():
+    blueprint, weights = random_weights(PAPER | {"encoder.kind": "tied"})
+    assert_same(on_devices(blueprint, weights, 2), with_optax(blueprint, weights, papers_adagrad))
+
+
+def test_the_clip_can_cover_all_dense_weights():
+    blueprint, weights = random_weights(PAPER | {"encoder.kind": "char-cnn", "train.clip_scope": "dense"})
+    assert_same(on_devices(blueprint, weights, 2), with_optax(blueprint, weights, papers_adagrad, clipped=""))
+
+
+@pytest.mark.parametrize("head,devices,batches", [("importance", 1, 3), ("importance", 2, 2), ("hierarchical", 2, 4)])
+def test_accumulated_batches_equal_one_large_batch(head, devices, batches):
+    settings = PAPER | {"head.kind": head, "core.dropout": 0.2}
+    blueprint, weights = random_weights(settings)
+    accumulating = random_weights(settings | {"train.accumulate": batches})[0]
+    assert_same(on_devices(accumulating, weights, devices), with_optax(blueprint, weights, papers_adagrad))
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+def test_optimisers_on_shares_equal_optax_on_whole_weights(optimizer):
+    settings = {"train.optimizer": optimizer, "train.rate": 0.01, "train.table_rate": 0.2, "train.weight_decay": 0.5}
     blueprint, weights = random_weights(PAPER | settings)
-    network, rng, step = blueprint.network, np.random.default_rng(0), Step(blueprint, streams=4)
-    state = step.initial_state(weights)._replace(weights=weights)
-    two_devices = jax.jit(jax.vmap(step, axis_name=AXIS, in_axes=(None, 0, 0), out_axes=(0, 0, 0)))
-    carry = np.zeros((4, network.core.state_size), np.float32)
-    oracle = optax.adagrad(0.2, 1.0)
-    oracle_state = oracle.init(weights)
+    dense = {
+        "adam": optax.adamw(0.01, b1=0.8, b2=0.99, weight_decay=0.5),
+        "muon": optax.contrib.muon(0.01, beta=0.9, weight_decay=0.5),
+    }[optimizer]
+    expected = with_optax(blueprint, weights, lambda name: dense if name in blueprint.dense else papers_adagrad(name))
+    assert_same(on_devices(blueprint, weights, 3), expected, 1e-4)
 
-    @jax.jit
-    @jax.grad
-    def dense_gradient(weights, feed):
-        return blueprint.bind(weights).loss(feed, gather(weights, network.lookups(feed)), carry, None)[0] / 4
 
-    for _ in range(3):
-        # So few ids that they repeat within a device, across devices, and in the noise.
-        batch, noise = (
-            Batch(*rng.integers(9, size=(2, 5, 4), dtype=np.int32), rng.random((5, 4)) < 0.9),
-            network.head.draw(rng),
-        )
+def test_bfloat16_on_the_wire_moves_the_weights_as_float32_does():
+    blueprint, weights = random_weights(PAPER)
+    exact = on_devices(blueprint, weights, 4)[0]
+    rounded = on_devices(Blueprint(blueprint.config, VOCABULARY.counts, "bfloat16"), weights, 4)[0]
+    for name in (*blueprint.dense, *blueprint.tables):
+        moved, error = exact[f"weights/{name}"] - weights[name], exact[f"weights/{name}"] - rounded[f"weights/{name}"]
+        assert 0 < np.linalg.norm(error) < 0.05 * np.linalg.norm(moved), name
 
-        def feed_of(streams, batch=batch, noise=noise):
-            plan = network.plan(Batch(*(rows[:, streams] for rows in batch)), VOCABULARY.lexicon, noise)
-            return padded(plan, [999] * 20) | {"dropping": None, "rate_factor": np.float32(1)}
 
-        both = two_devices(
-            state,
-            carry.reshape(2, 2, -1),
-            jax.tree.map(lambda *a: np.stack(a), feed_of(slice(2)), feed_of(slice(2, 4))),
-        )[0]
-        state = jax.tree.map(lambda array: array[1], both)
-
-        gradients = dense_gradient(weights, feed_of(slice(4)))
-        if "encoder/vectors" in gradients:
-            gradients["encoder/vectors"] *= 4
-        clipped = (
-            blueprint.dense
-            if "train.clip_scope" in settings
-            else [name for name in weights if name.startswith("core/")]
-        )
-        assert np.sqrt(sum((gradients[name] ** 2).sum() for name in clipped)) > 0.5
-        gradients |= optax.clip_by_global_norm(0.5).update({name: gradients[name] for name in clipped}, None)[0]
-        updates, oracle_state = oracle.update(gradients, oracle_state)
-        weights = {
-            name: weights[name] + updates[name] * (0.1 if name.startswith("head/cnn/") else 1) for name in weights
-        }
-    for name in weights.keys() - {"start_state"}:
-        np.testing.assert_allclose(state.weights[name], weights[name], atol=2e-5, err_msg=name)
+def test_the_start_state_is_the_mean_state_between_sentences():
+    blueprint, weights = random_weights(PAPER | {"train.unroll": 15, "train.rate": 1e-9, "train.table_rate": 1e-9})
+    feeder = feeder_of(blueprint, 1)
+    assert feeder.batches.steps_an_epoch == 1
+    at_boundary = feeder.batches[0].targets[-1] == 0
+    assert 0 < at_boundary.sum() < STREAMS
+    arrays = on_devices(blueprint, weights, 3)[0]
+    # Each of the three epochs ends in nearly the same states.
+    mean = arrays["carry/0/output"][at_boundary].mean(axis=0)
+    np.testing.assert_allclose(arrays["weights/start_state/0/output"], mean, atol=0.02)
+    assert np.abs(arrays["carry/0/output"].mean(axis=0) - mean).max() > 0.05

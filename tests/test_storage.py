@@ -36,7 +36,7 @@ def test_a_killed_command_leaves_nothing_that_looks_finished(texts, tmp_path):
     ) as process:
         process.stdin.write(b"a b c\n" * 100)
         process.stdin.flush()
-        while not list(tmp_path.rglob("*.i32")):
+        while not list(tmp_path.rglob("work")):
             assert process.poll() is None
             time.sleep(0.01)
         with pytest.raises(UserError, match="another process is writing"), new_folder(tmp_path / "out"):

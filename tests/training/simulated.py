@@ -41,7 +41,7 @@ def feeder_of(blueprint, devices):
     return Feeder(blueprint, three_steps_of_text(), STREAMS, 0, devices, range(devices))
 
 
-def on_devices(blueprint, weights, devices, tightly=False):
+def on_devices(blueprint, weights, devices, tightly=False, steps=STEPS):
     """Every array of a checkpoint after the steps, their losses, and the tier of capacities that each needed."""
     step, feeder = Step(blueprint, STREAMS, devices), feeder_of(blueprint, devices)
     dealings = {name: dealing for name, (dealing, _) in step.layout().items()}
@@ -50,7 +50,7 @@ def on_devices(blueprint, weights, devices, tightly=False):
     for name, dealing in dealings.items():
         source = Source.of(arrays[name].whole().ravel()) if dealing.flattened else arrays[name]
         shares[name] = np.stack(source.take(list(map(dealing.rows, range(devices))), dealing.share_shape[0]))
-    plans = [feeder.plan(number) for number in range(STEPS)]
+    plans = [feeder.plan(number) for number in range(steps)]
     tiers = Tiers([step_demand(plans[0])])
     needed, losses = [tiers.fitting(step_demand(plan)) for plan in plans], []
     run = quickly_compiled(jax.vmap(step, axis_name=AXIS))

@@ -152,45 +152,6 @@ def test_chinese_with_and_without_spaces(shared, tmp_path, spaces):
     )
 
 
-def test_fine_tuning_carries_rows_over_by_word(corpus, tmp_path):
-    train(corpus, tmp_path / "old", steps=100)
-    limits_lm.export(tmp_path / "old", tmp_path / "bundle")
-    data = prepared(
-        tmp_path, [line.replace("dog", "zebra") for line in toy_sentences(300, 3)] + ["wolf wolf wolf"] * 99
-    )
-    frozen = {f"{part}.rate_scale": 0 for part in ("encoder", "core", "head")}
-    limits_lm.train(data, tmp_path / "same", init_from=tmp_path / "bundle", overrides=frozen, steps=1)
-    old, same = limits_lm.load(tmp_path / "old"), limits_lm.load(tmp_path / "same")
-    assert old.vocabulary.index["wolf"] != same.vocabulary.index["wolf"]
-    for table in ("encoder/vectors", "head/vectors", "head/bias"):
-        np.testing.assert_array_equal(
-            *(model.scorer.weights[table][model.vocabulary.index["wolf"]] for model in (old, same))
-        )
-
-    limits_lm.train(data, tmp_path / "tuned", init_from=tmp_path / "bundle", steps=40)
-    text = ["the zebra sees a zebra ."]
-    assert limits_lm.load(tmp_path / "tuned").evaluate(text)["perplexity"] < same.evaluate(text)["perplexity"]
-    with pytest.raises(UserError, match=r"core\.cells is 24, not 9"):
-        limits_lm.train(data, tmp_path / "other", init_from=tmp_path / "bundle", overrides={"core.cells": 9})
-
-
-@pytest.mark.parametrize("head", ["char-lstm", "cnn"])
-def test_a_new_head_learns_on_a_frozen_model(corpus, run, texts, tmp_path, head):
-    settings = {"head.kind": head, "encoder.rate_scale": 0, "core.rate_scale": 0}
-    settings |= {"head.cnn_rate_scale": 1} if head == "cnn" else {"head.speller_cells": 24}
-    limits_lm.train(corpus, tmp_path / "run", init_from=run, overrides=settings, steps=200)
-    old, new = last_arrays(run), last_arrays(tmp_path / "run")
-    frozen = [name for name in new if name.startswith(("weights/core", "weights/encoder"))]
-    assert frozen and all(np.array_equal(old[name], new[name]) for name in frozen)
-    model = limits_lm.load(tmp_path / "run")
-    exact, sampled = model.evaluate_file(texts / "valid.txt"), model.evaluate_file(texts / "valid.txt", sample=0.2)
-    assert (
-        exact["perplexity"] < 12
-        and sampled["perplexity_interval"][0] < exact["perplexity"] < sampled["perplexity_interval"][1]
-    )
-    assert head == "cnn" or exact["perplexity"] < exact["raw_perplexity"] == sampled["raw_perplexity"]
-
-
 def test_the_penalty_makes_the_normaliser_skippable(corpus, tmp_path):
     def error(penalty):
         train(

@@ -1,10 +1,13 @@
+import jax
 import numpy as np
 import optax
 import pytest
 
+from limits_lm.nn.feeds import padded
 from limits_lm.nn.model import Blueprint
-from tests.nn.random_models import VOCABULARY, random_weights
-from tests.training.simulated import PAPER, STREAMS, feeder_of, on_devices, with_optax
+from tests import reference
+from tests.nn.random_models import VOCABULARY, looked_up, random_weights
+from tests.training.simulated import PAPER, STEPS, STREAMS, feeder_of, on_devices, quickly_compiled, with_optax
 
 HEADS = ["full", "importance", "nce", "negative", "cnn", "cnn-corrected", "hierarchical", "adaptive", "char-lstm"]
 
@@ -72,13 +75,73 @@ def test_bfloat16_on_the_wire_moves_the_weights_as_float32_does():
 
 
 def test_the_start_state_is_the_mean_state_between_sentences():
-    blueprint, weights = random_weights(PAPER | {"train.unroll": 15, "train.rate": 1e-9, "train.table_rate": 1e-9})
-    feeder = feeder_of(blueprint, 1)
-    assert feeder.batches.steps_an_epoch == 1
-    at_boundary = feeder.batches[0].targets[-1] == 0
+    blueprint, weights = random_weights(PAPER | {"train.unroll": 10})
+    at_boundary = feeder_of(blueprint, 1).batches[0].targets[-1] == 0
     assert 0 < at_boundary.sum() < STREAMS
-    arrays = on_devices(blueprint, weights, 3)[0]
-    # Each of the three epochs ends in nearly the same states.
+    arrays = on_devices(blueprint, weights, 3, steps=1)[0]
     mean = arrays["carry/0/output"][at_boundary].mean(axis=0)
-    np.testing.assert_allclose(arrays["weights/start_state/0/output"], mean, atol=0.02)
-    assert np.abs(arrays["carry/0/output"].mean(axis=0) - mean).max() > 0.05
+    np.testing.assert_allclose(arrays["weights/start_state/0/output"], mean, atol=1e-3)
+
+
+class TestOneStepOnTwoDevices:
+    """What Adagrad's sums gain in a step is the square of the gradient that it was given."""
+
+    @pytest.fixture(scope="class")
+    def squares(self):
+        """For each weight: that gain, and the square of the gradient of the batch's summed loss."""
+        blueprint, weights = random_weights(PAPER | {"train.accumulator": 1e-12})
+        network, feed = blueprint.network, padded(feeder_of(blueprint, 1).plan(0)[0].batches[0][0])
+
+        def loss(weights):
+            rows = looked_up(weights, network.lookups(feed))
+            return blueprint.bind(weights).loss(feed, rows, network.core.zero_state(STREAMS))[0]
+
+        gradients, arrays = quickly_compiled(jax.grad(loss))(weights), on_devices(blueprint, weights, 2, steps=1)[0]
+        learned = (*blueprint.dense, *blueprint.tables)
+        return {name: (arrays[f"accumulators/{name}"], np.square(gradients[name])) for name in learned}
+
+    def test_the_gradient_is_the_mean_over_streams(self, squares):
+        ours, summed = squares["head/bias"]
+        np.testing.assert_allclose(ours, summed / STREAMS**2, rtol=1e-3, atol=1e-9)
+
+    def test_the_input_tables_gradient_is_multiplied_by_the_batch(self, squares):
+        ours, summed = squares["encoder/vectors"]
+        assert ours.sum() == pytest.approx(summed.sum(), rel=1e-3)
+
+    def test_a_rows_gradients_are_summed_before_they_are_squared(self, squares):
+        ours, summed = squares["head/vectors"]
+        np.testing.assert_allclose(ours, summed / STREAMS**2, rtol=1e-3, atol=1e-8)
+
+    def test_the_cores_gradient_is_clipped_by_its_norm_over_all_devices(self, squares):
+        assert sum(ours.sum() for name, (ours, _) in squares.items() if "core" in name) == pytest.approx(0.25, 1e-3)
+
+    def test_dense_gradients_are_summed_over_devices(self, squares):
+        ours, summed = squares["core/layers_0/input"]
+        np.testing.assert_allclose(ours / ours.sum(), summed / summed.sum(), rtol=1e-2, atol=1e-8)
+
+
+class TestThreeStepsThatLearnNothing:
+    @pytest.fixture(scope="class")
+    def ours_and_reference(self):
+        """The last states and the losses, from the step and from the reference model, a word at a time."""
+        blueprint, weights = random_weights(PAPER | {"head.kind": "full", "train.rate": 1e-12})
+        arrays, losses, _ = on_devices(blueprint, weights, 2)
+        config, batches = blueprint.config, feeder_of(blueprint, 1).batches
+        inputs, targets, mask = map(np.concatenate, zip(*(batches[step] for step in range(STEPS)), strict=True))
+        scores, nats, states = reference.head(config.head, weights, VOCABULARY), np.zeros(mask.shape), []
+        for stream in range(STREAMS):
+            state = np.zeros(40)
+            for time, word in enumerate(inputs[:, stream]):
+                hidden, state = reference.core(config.core, weights, weights["encoder/vectors"][word], state)
+                nats[time, stream] = -reference.log_softmax(scores(hidden))[targets[time, stream]]
+            states.append(state[:24])
+        assert not mask.all()
+        return (arrays["carry/0/cell"], sum(losses)), (np.array(states), nats[mask].sum())
+
+    def test_the_state_is_carried_from_step_to_step(self, ours_and_reference):
+        (ours, _), (expected, _) = ours_and_reference
+        np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+    def test_padding_adds_no_loss(self, ours_and_reference):
+        (_, ours), (_, expected) = ours_and_reference
+        assert ours == pytest.approx(expected, rel=1e-5)

@@ -24,11 +24,13 @@ if TYPE_CHECKING:
     from limits_lm.inference.scores import Score as Score
     from limits_lm.inference.states import State as State
     from limits_lm.nn.runtime import tune_process as tune_process
+    from limits_lm.release.bundling import BundleInfo as BundleInfo
     from limits_lm.release.bundling import export as export
     from limits_lm.release.comparison import compare as compare
     from limits_lm.release.google import import_google_lm1b as import_google_lm1b
     from limits_lm.release.report import line_chart as line_chart
     from limits_lm.release.report import report as report
+    from limits_lm.release.verifying import Verified as Verified
     from limits_lm.release.verifying import verify as verify
     from limits_lm.storage.downloads import download as download
     from limits_lm.text.preparing import prepare as prepare
@@ -36,11 +38,14 @@ if TYPE_CHECKING:
     from limits_lm.training.demo import prepare_demo_corpus as prepare_demo_corpus
     from limits_lm.training.loop import train as train
     from limits_lm.training.ngrams import train_ngram as train_ngram
+    from limits_lm.training.results import Info as Info
+    from limits_lm.training.results import TrainingResult as TrainingResult
     from limits_lm.training.sizes import info as info
 
 __version__ = "0.1.0"
 _HOMES = {
     "Accuracy": "inference.results",
+    "BundleInfo": "release.bundling",
     "ComparisonSummary": "inference.results",
     "DocumentScore": "inference.results",
     "EmbeddedText": "inference.results",
@@ -48,6 +53,7 @@ _HOMES = {
     "EnsembleWeights": "inference.results",
     "Evaluation": "inference.results",
     "Filtered": "inference.results",
+    "Info": "training.results",
     "Model": "inference.model",
     "ModelInfo": "inference.results",
     "Neighbors": "inference.results",
@@ -56,7 +62,9 @@ _HOMES = {
     "Score": "inference.scores",
     "State": "inference.states",
     "Surprisal": "inference.results",
+    "TrainingResult": "training.results",
     "UserError": "errors",
+    "Verified": "release.verifying",
     "compare": "release.comparison",
     "demo": "training.demo",
     "download": "storage.downloads",

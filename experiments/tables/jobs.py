@@ -149,11 +149,8 @@ PAPER = Scale(
     },
 )
 
-# A char-CNN model within the 5 M parameters of Kim et al.'s small one, which has 92.3 on Penn Treebank.
-_WITHIN_5M: dict[str, Any] = {
-    "encoder.kind": "char-cnn",
-    "char_cnn.filters": [[1, 16], [2, 32], [3, 64], [4, 80], [5, 96], [6, 96]],
-    "char_cnn.highways": 1,
+_WORD_INPUTS: dict[str, Any] = {
+    "encoder.kind": "word",
     "core.cells": 512,
     "core.width": 256,
     "core.dropout": 0.4,
@@ -162,7 +159,12 @@ _WITHIN_5M: dict[str, Any] = {
     "train.batch": 64,
     "train.unroll": 32,
 }
-_WORD_INPUTS = _WITHIN_5M | {"encoder.kind": "word"}
+# A char-CNN model within the 5 M parameters of Kim et al.'s small one, which has 92.3 on Penn Treebank.
+_WITHIN_5M = _WORD_INPUTS | {
+    "encoder.kind": "char-cnn",
+    "char_cnn.filters": [[1, 16], [2, 32], [3, 64], [4, 80], [5, 96], [6, 96]],
+    "char_cnn.highways": 1,
+}
 PENN_TREEBANK = {
     name: Job("fast", settings, epochs=8, table="penn-treebank")
     for name, settings in {

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ from limits_lm.errors import UserError
 from limits_lm.storage.pieces import Piece, Source, may_overlap
 
 Listing = dict[str, dict[str, Any]]  # for each array, its `shape` and its `pieces`: `path`, `rows` and `crc32`
-_BYTES_AT_ONCE = 1 << 28  # Orbax copies what it is given
+_BYTES_AT_ONCE = 1 << 28  # pieces that are read from an accelerator wait on the host until they are written
 # TensorStore's names for bytes that are wrong or missing. A failure of the system also carries its error code.
 _DAMAGE = re.compile(
     r"(DATA_LOSS|NOT_FOUND|FAILED_PRECONDITION|INVALID_ARGUMENT|OUT_OF_RANGE):(?!.*os_error_code)", re.S
@@ -52,13 +53,30 @@ def _orbax_silenced() -> Iterator[None]:
             logging.root.removeHandler(stand_in)
 
 
+def _zarr(path: os.PathLike[str]) -> dict[str, Any]:
+    return {"driver": "zarr3", "kvstore": {"driver": "file", "path": os.path.abspath(path)}}
+
+
 def _save(folder: Path, pieces: dict[str, np.ndarray], host: int) -> None:
     import orbax.checkpoint as ocp
+    import tensorstore
+
+    class OwnPieces(ocp.type_handlers.NumpyHandler):
+        """Orbax takes a NumPy array to be the same on all hosts, and would write it on the first alone."""
+
+        async def serialize(self, values: Sequence[np.ndarray], infos: Sequence[Any], args: Any = None) -> list[Any]:
+            for piece, info in zip(values, infos, strict=True):
+                layout = {"shape": piece.shape, "chunk_layout": tensorstore.ChunkLayout(chunk_shape=piece.shape)}
+                spec = _zarr(info.parent_dir / info.name) | {"store_data_equal_to_fill_value": True}
+                stored = await tensorstore.open(spec, create=True, dtype=piece.dtype, **layout)
+                await stored.write(piece, can_reference_source_data_indefinitely=True)
+            return []
 
     # Each host saves alone, so that one that fails or lags cannot leave the others waiting inside Orbax.
     alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    registry = ocp.type_handlers.create_type_handler_registry((np.ndarray, OwnPieces()))
     handler = ocp.PyTreeCheckpointHandler(
-        use_ocdbt=False, use_zarr3=True, use_compression=False, multiprocessing_options=alone
+        use_ocdbt=False, use_zarr3=True, multiprocessing_options=alone, type_handler_registry=registry
     )
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -94,8 +112,7 @@ def _opened(path: Path) -> Iterator[Any]:
     import tensorstore
 
     try:
-        location = {"driver": "file", "path": str(path.absolute())}
-        yield tensorstore.open({"driver": "zarr3", "kvstore": location}, read=True).result()
+        yield tensorstore.open(_zarr(path), read=True).result()
     except ValueError as error:
         if _DAMAGE.match(str(error)):
             raise Damaged(_brief(error)) from error

@@ -17,7 +17,7 @@ from limits_lm.inference.arguments import blocks_of
 from limits_lm.inference.engine import Engine
 from tests import reference
 from tests.helpers import cli, toy_sentences
-from tests.nn.random_models import random_model
+from tests.nn.random_models import model_of, random_weights
 
 
 def flat(scores):
@@ -60,8 +60,8 @@ def test_long_streams_stay_finite_and_the_two_protocols_agree(model):
 
 
 def test_overflow_is_a_clear_stop():
-    model = random_model({})[0]
-    model.scorer.weights["head/bias"] *= np.inf
+    blueprint, weights = random_weights({})
+    model = model_of(blueprint, weights | {"head/bias": weights["head/bias"] * np.inf})
     with pytest.raises(UserError, match="not finite"):
         model.score(["the"])
 

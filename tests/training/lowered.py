@@ -48,9 +48,9 @@ if __name__ == "__main__":
         lowered = [operation for operation in operations(module.operation) if operation.name.startswith("stablehlo.")]
         facts = {
             "sent_bytes": sum(sent_bytes(operation, count) for operation in lowered),
-            "operations": sorted({operation.name for operation in lowered}),
+            "operations": sorted({operation.name.removeprefix("stablehlo.") for operation in lowered}),
             "as_large_as_a_share": [
-                operation.name
+                operation.name.removeprefix("stablehlo.")
                 for operation in lowered
                 if any(math.prod(result.type.shape) >= share.size for result in operation.results)
             ],

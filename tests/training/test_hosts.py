@@ -10,7 +10,17 @@ import pytest
 import limits_lm
 from limits_lm.storage.metrics import read_metrics
 from tests.helpers import assert_same_state, cli, flip_a_byte, toy
-from tests.training.processes import (ADAGRAD, arguments, finish, free_port, logged, newest, two_hosts, two_slurm_tasks, wait_until)
+from tests.training.processes import (
+    ADAGRAD,
+    arguments,
+    finish,
+    free_port,
+    logged,
+    newest,
+    two_hosts,
+    two_slurm_tasks,
+    wait_until,
+)
 from tests.training.test_step import HEADS
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -18,7 +28,9 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX sig
 
 def test_one_device_two_devices_two_hosts_and_a_move_to_three_agree(corpus, tmp_path, start):
     def flags(name, steps, batch):
-        return arguments(corpus, tmp_path / name, steps, settings=ADAGRAD | {"train.batch": batch, "encoder.kind": "char-cnn"})
+        return arguments(
+            corpus, tmp_path / name, steps, settings=ADAGRAD | {"train.batch": batch, "encoder.kind": "char-cnn"}
+        )
 
     cli(*flags("one", 20, 16))
     cli(*flags("two", 20, 8), JAX_NUM_CPU_DEVICES="2")
@@ -66,7 +78,9 @@ for options in json.loads(sys.argv[1]):
     words = [sys.executable, "-c", program, json.dumps(runs), f"127.0.0.1:{free_port()}"]
     finish([subprocess.Popen([*words, host], stderr=subprocess.PIPE, text=True) for host in "01"])
     for head in HEADS:
-        limits_lm.train(corpus, alone := tmp_path / f"{head}-alone", preset="tiny", overrides=settings(head, 16), steps=4)
+        limits_lm.train(
+            corpus, alone := tmp_path / f"{head}-alone", preset="tiny", overrides=settings(head, 16), steps=4
+        )
         assert_same_state(alone, tmp_path / head, 2e-4)
         assert logged(tmp_path / head)[-1] == pytest.approx(logged(alone)[-1], rel=1e-4), head
 

@@ -66,21 +66,22 @@ def _save(folder: Path, pieces: dict[str, np.ndarray], host: int) -> None:
 
         async def serialize(self, values: Sequence[np.ndarray], infos: Sequence[Any], args: Any = None) -> list[Any]:
             for piece, info in zip(values, infos, strict=True):
-                layout = {"shape": piece.shape, "chunk_layout": tensorstore.ChunkLayout(chunk_shape=piece.shape)}
                 spec = _zarr(info.parent_dir / info.name) | {"store_data_equal_to_fill_value": True}
-                stored = await tensorstore.open(spec, create=True, dtype=piece.dtype, **layout)
+                spec["metadata"] = {"shape": piece.shape, "data_type": piece.dtype.name}
+                whole = tensorstore.ChunkLayout(chunk_shape=piece.shape)
+                stored = await tensorstore.open(spec, create=True, chunk_layout=whole)
                 await stored.write(piece, can_reference_source_data_indefinitely=True)
             return []
 
     # Each host saves alone, so that one that fails or lags cannot leave the others waiting inside Orbax.
     alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
     registry = ocp.type_handlers.create_type_handler_registry((np.ndarray, OwnPieces()))
-    handler = ocp.PyTreeCheckpointHandler(
-        use_ocdbt=False, use_zarr3=True, multiprocessing_options=alone, type_handler_registry=registry
-    )
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with _orbax_silenced():
+            handler = ocp.PyTreeCheckpointHandler(
+                use_ocdbt=False, use_zarr3=True, multiprocessing_options=alone, type_handler_registry=registry
+            )
             ocp.Checkpointer(handler, multiprocessing_options=alone).save(folder, pieces)
     except ValueError as error:  # as TensorStore reports a full disk
         raise OSError(_brief(error)) from error

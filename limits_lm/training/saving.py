@@ -20,7 +20,9 @@ class Saver(contextlib.ExitStack):
 
     def __init__(self, trainer: Trainer) -> None:
         super().__init__()
-        self._trainer, self._thread = trainer, self.enter_context(ThreadPoolExecutor(1))
+        self._trainer, self._thread = trainer, ThreadPoolExecutor(1)
+        # When the first host dies, JAX aborts the others within a second. Waiting would keep them from saying why.
+        self.callback(self._thread.shutdown, wait=jax.process_count() == 1)
         self._pending: tuple[Progress, Future[Listing]] | None = None
         self.started = 0
         self.saved_step = trainer.progress.step  # of the last valid checkpoint

@@ -51,11 +51,8 @@ def test_when_a_host_dies_the_other_says_so_and_the_same_commands_resume(corpus,
     wait_until(lambda: read_metrics(tmp_path / "run")[11:], processes[0])
     processes[victim].kill()
     messages = processes[1 - victim].communicate(timeout=150)[1]
-    assert (
-        processes[1 - victim].returncode == 2
-        and "lost contact with another host" in messages
-        and "Traceback" not in messages
-    )
+    assert processes[1 - victim].returncode == 2, messages
+    assert "lost contact with another host" in messages and "Traceback" not in messages
 
     saved, processes = newest(tmp_path / "run"), two_hosts(start, *flags)
     wait_until(lambda: newest(tmp_path / "run") > saved, processes[0])
@@ -73,7 +70,8 @@ def test_two_processes_give_the_weights_and_perplexity_of_one_for_every_head(cor
     program = """import json, sys, limits_lm
 limits_lm.tune_process()
 for options in json.loads(sys.argv[1]):
-    limits_lm.train(**options, preset="tiny", steps=4, coordinator=sys.argv[2], processes=2, process_id=int(sys.argv[3]))"""
+    place = {"coordinator": sys.argv[2], "processes": 2, "process_id": int(sys.argv[3])}
+    limits_lm.train(**options, **place, preset="tiny", steps=4)"""
     runs = [{"data": str(corpus), "out": str(tmp_path / head), "overrides": settings(head, 8)} for head in HEADS]
     words = [sys.executable, "-c", program, json.dumps(runs), f"127.0.0.1:{free_port()}"]
     finish([subprocess.Popen([*words, host], stderr=subprocess.PIPE, text=True) for host in "01"])

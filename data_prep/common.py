@@ -5,7 +5,6 @@ import json
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import limits_lm
 
@@ -17,7 +16,7 @@ def options(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def prepare(train: Sequence[Path], valid: Path, test: Path, out: Path, min_count: int) -> dict[str, Any]:
+def prepare(train: Sequence[Path], valid: Path, test: Path, out: Path, min_count: int) -> limits_lm.CorpusSummary:
     """Keeps the held-out text beside the ids, for `eval` and `ensemble --fit` to read."""
     summary = limits_lm.prepare(train, out, valid=valid, test=test, min_count=min_count)
     keep_text([valid], out / "valid.txt")
@@ -31,7 +30,7 @@ def keep_text(sources: Sequence[Path], path: Path) -> None:
     draft.rename(path)
 
 
-def run(parser: argparse.ArgumentParser, job: Callable[[argparse.Namespace], dict[str, Any]]) -> None:
+def run(parser: argparse.ArgumentParser, job: Callable[[argparse.Namespace], limits_lm.CorpusSummary]) -> None:
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     try:
         print(json.dumps(job(parser.parse_args())))

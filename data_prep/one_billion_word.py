@@ -5,7 +5,6 @@ import shutil
 import tarfile
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import common
 
@@ -18,7 +17,7 @@ TRAINING = [f"news.en-{shard:05}-of-00100" for shard in range(1, 100)]  # shard 
 HELD_OUT = [f"news.en.heldout-{shard:05}-of-00050" for shard in range(50)]
 
 
-def prepare(archive: Path, out: Path, mini: bool) -> dict[str, Any]:
+def prepare(archive: Path, out: Path, mini: bool) -> limits_lm.CorpusSummary:
     splits = {"train": HELD_OUT[10:] if mini else TRAINING, "valid": HELD_OUT[1:2], "test": HELD_OUT[:1]}
     missing = {name for names in splits.values() for name in names}
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -42,7 +41,7 @@ def prepare(archive: Path, out: Path, mini: bool) -> dict[str, Any]:
         return summary
 
 
-def main(arguments: argparse.Namespace) -> dict[str, Any]:
+def main(arguments: argparse.Namespace) -> limits_lm.CorpusSummary:
     archive = arguments.archive or limits_lm.download(URL, arguments.downloads / NAME, CHECKSUM)
     return prepare(archive, arguments.out, arguments.mini)
 

@@ -1,7 +1,6 @@
 """Penn Treebank in Mikolov's version. Its licence does not allow redistribution."""
 
 import argparse
-from typing import Any
 
 import common
 
@@ -15,7 +14,7 @@ CHECKSUMS = {
 }
 
 
-def main(arguments: argparse.Namespace) -> dict[str, Any]:
+def main(arguments: argparse.Namespace) -> limits_lm.CorpusSummary:
     train, valid, test = (
         limits_lm.download(URL + name, arguments.downloads / name, checksum) for name, checksum in CHECKSUMS.items()
     )

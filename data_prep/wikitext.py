@@ -4,7 +4,6 @@ import argparse
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import common
 
@@ -17,7 +16,7 @@ CHECKSUMS = {
 }
 
 
-def main(arguments: argparse.Namespace) -> dict[str, Any]:
+def main(arguments: argparse.Namespace) -> limits_lm.CorpusSummary:
     name = f"wikitext-{arguments.size}"
     path = arguments.archive or limits_lm.download(
         f"{URL}{name}-v1.zip", arguments.downloads / f"{name}-v1.zip", CHECKSUMS[arguments.size]

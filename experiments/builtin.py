@@ -13,6 +13,7 @@ if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__).parse_args()
     with harness.scratch() as scratch:
         data = scratch / "State of the Union addresses"
+        limits_lm.tune_process()
         limits_lm.prepare_demo_corpus(data)
         limits_lm.train(data, scratch / "run", preset="tiny", epochs=5)
         bundle = limits_lm.export(scratch / "run", scratch / "bundle", half=True, text=data / "test.txt")

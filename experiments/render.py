@@ -1,16 +1,24 @@
-"""Fills each `<!-- results: NAME -->` block of the docs from results/NAME.json, so that no table is typed."""
+"""Fills the generated blocks of the docs, so that no table is typed.
+
+`<!-- results: NAME -->` comes from results/NAME.json, and `<!-- reference: NAME -->` from the package itself.
+"""
 
 import json
 import re
 
+from experiments import reference
 from experiments.harness import HERE, RESULTS, markdown
 
-_BLOCK = re.compile(r"(<!-- results: ([\w/-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_BLOCK = re.compile(r"(<!-- (results|reference): ([\w/-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_REFERENCES = {"settings": reference.settings, "api": reference.api}
 
 
 def rendered(page: str) -> str:
     def fill(block: re.Match[str]) -> str:
-        return block[1] + markdown(json.loads((RESULTS / f"{block[2]}.json").read_text())["rows"]) + block[3]
+        opening, source, name, closing = block.groups()
+        if source == "reference":
+            return f"{opening}{_REFERENCES[name]()}{closing}"
+        return f"{opening}{markdown(json.loads((RESULTS / f'{name}.json').read_text())['rows'])}{closing}"
 
     return _BLOCK.sub(fill, page)
 

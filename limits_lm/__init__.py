@@ -33,12 +33,15 @@ if TYPE_CHECKING:
     from limits_lm.release.verifying import Verified as Verified
     from limits_lm.release.verifying import verify as verify
     from limits_lm.storage.downloads import download as download
+    from limits_lm.text.preparing import CorpusSummary as CorpusSummary
     from limits_lm.text.preparing import prepare as prepare
     from limits_lm.training.demo import demo as demo
     from limits_lm.training.demo import prepare_demo_corpus as prepare_demo_corpus
     from limits_lm.training.loop import train as train
     from limits_lm.training.ngrams import train_ngram as train_ngram
+    from limits_lm.training.results import DemoResult as DemoResult
     from limits_lm.training.results import Info as Info
+    from limits_lm.training.results import NgramResult as NgramResult
     from limits_lm.training.results import TrainingResult as TrainingResult
     from limits_lm.training.sizes import info as info
 
@@ -47,6 +50,8 @@ _HOMES = {
     "Accuracy": "inference.results",
     "BundleInfo": "release.bundling",
     "ComparisonSummary": "inference.results",
+    "CorpusSummary": "text.preparing",
+    "DemoResult": "training.results",
     "DocumentScore": "inference.results",
     "EmbeddedText": "inference.results",
     "Embedding": "inference.results",
@@ -57,6 +62,7 @@ _HOMES = {
     "Model": "inference.model",
     "ModelInfo": "inference.results",
     "Neighbors": "inference.results",
+    "NgramResult": "training.results",
     "PairsAccuracy": "inference.results",
     "Prediction": "inference.results",
     "Score": "inference.scores",

@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import os
 import runpy
 import sys
 from pathlib import Path
@@ -24,4 +25,5 @@ if __name__ == "__main__":
     parser.add_argument("name", metavar="NAME", choices=list(found), help="NAME --help lists its options")
     name = parser.parse_args(sys.argv[1:2]).name
     del sys.argv[1]
+    os.environ["LIMITS_LM_TUNE_PROCESS"] = "1"  # each process that uses a neural model then calls `tune_process`
     runpy.run_module(f"experiments.speed.{name}", run_name="__main__", alter_sys=True)

@@ -11,6 +11,7 @@ from experiments import harness
 from limits_lm.config import Precision
 
 if __name__ == "__main__":
+    limits_lm.tune_process()
     model = limits_lm.load(sys.argv[1], precision=cast(Precision, sys.argv[3]))
     lines = harness.lines_of(Path(sys.argv[2]))
     model.evaluate(lines)

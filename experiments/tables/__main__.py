@@ -5,6 +5,7 @@ import logging
 from functools import partial
 from pathlib import Path
 
+import limits_lm
 from experiments import harness
 from experiments.tables.driver import Driver, dry_run, tasks
 from experiments.tables.jobs import PENN_TREEBANK, SCALES
@@ -43,4 +44,5 @@ if __name__ == "__main__":
     elif not given.data or (given.steps and given.results == harness.RESULTS):
         parser.error("a real run needs --data, and a trial needs --results")
     else:
+        limits_lm.tune_process()
         main(given)

@@ -26,9 +26,9 @@ def demo(
 ) -> None:
     """Train a small char-CNN model on a built-in corpus, and show what it learned."""
     result = limits_lm.demo(out, minutes=minutes)
-    samples = [] if json else result.pop("samples")
-    show(result, json)
-    emit("".join(f"\n{sample}\n" for sample in samples))
+    show({key: value for key, value in result.items() if json or key != "samples"}, json)
+    if not json:
+        emit("".join(f"\n{sample}\n" for sample in result["samples"]))
 
 
 @app.command()

@@ -57,6 +57,7 @@ def _zarr(path: os.PathLike[str]) -> dict[str, Any]:
     return {"driver": "zarr3", "kvstore": {"driver": "file", "path": os.path.abspath(path)}}
 
 
+@_orbax_silenced()  # even importing it logs
 def _save(folder: Path, pieces: dict[str, np.ndarray], host: int) -> None:
     import orbax.checkpoint as ocp
     import tensorstore
@@ -78,11 +79,10 @@ def _save(folder: Path, pieces: dict[str, np.ndarray], host: int) -> None:
     registry = ocp.type_handlers.create_type_handler_registry((np.ndarray, OwnPieces()))
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with _orbax_silenced():
-            handler = ocp.PyTreeCheckpointHandler(
-                use_ocdbt=False, use_zarr3=True, multiprocessing_options=alone, type_handler_registry=registry
-            )
-            ocp.Checkpointer(handler, multiprocessing_options=alone).save(folder, pieces)
+        handler = ocp.PyTreeCheckpointHandler(
+            use_ocdbt=False, use_zarr3=True, multiprocessing_options=alone, type_handler_registry=registry
+        )
+        ocp.Checkpointer(handler, multiprocessing_options=alone).save(folder, pieces)
     except ValueError as error:  # as TensorStore reports a full disk
         raise OSError(_brief(error)) from error
 

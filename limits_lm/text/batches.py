@@ -11,7 +11,7 @@ import numpy as np
 from limits_lm.text.corpus import Split
 from limits_lm.text.vocabulary import as_inputs
 
-_STEPS_A_READ = 32
+_STEPS_A_READ, _SENTENCES_A_BLOCK = 32, 1 << 20
 
 
 class Batch(NamedTuple):
@@ -56,15 +56,22 @@ class Batches:
         positions %= self.tokens_an_epoch
         if self._shuffle:
             self._order_sentences(epoch)
-            positions += self._shifts.take(np.searchsorted(self._shuffled_ends, positions, side="right"))
+            places = self._shuffled_ends.searchsorted(positions.astype(self._shuffled_ends.dtype), side="right")
+            positions += self._split.ends.take(self._order.take(places)) - self._shuffled_ends.take(places)
         ids = self._split.ids
         # Position -1 is the last `</S>`, so the first sentence starts like every other.
         rows = as_inputs(ids.take(positions - 1)), ids.take(positions), mask
         return Batch(*(np.ascontiguousarray(row.T) for row in rows))
 
     def _order_sentences(self, epoch: int) -> None:
-        if epoch != self._epoch:
-            ends = self._split.ends
-            order = np.random.default_rng([self._seed, epoch]).permutation(len(ends))
-            self._shuffled_ends = np.cumsum(np.diff(ends, prepend=0)[order])
-            self._epoch, self._shifts = epoch, ends[order] - self._shuffled_ends
+        """Every process holds this order, so it takes few bytes a sentence, and is made without further copies."""
+        if epoch == self._epoch:
+            return
+        ends, self._epoch = self._split.ends, epoch
+        self._order = np.arange(len(ends), dtype=np.min_scalar_type(-len(ends)))
+        np.random.default_rng([self._seed, epoch]).shuffle(self._order)
+        self._shuffled_ends = lengths = np.empty(len(ends), np.min_scalar_type(-self.tokens_an_epoch - 1))
+        for start in range(0, len(ends), _SENTENCES_A_BLOCK):
+            block = self._order[start : start + _SENTENCES_A_BLOCK]
+            lengths[start : start + len(block)] = ends.take(block) - ends.take(block - 1) * (block > 0)
+        np.cumsum(lengths, dtype=lengths.dtype, out=self._shuffled_ends)

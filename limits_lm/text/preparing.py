@@ -6,7 +6,7 @@ import itertools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -33,6 +33,24 @@ _TREATMENTS: dict[tuple[bool, Layout], str] = {
 log = logging.getLogger(__name__)
 
 
+class SplitSize(TypedDict):
+    """`tokens` counts every word and each `</S>`, and `oov` the words outside the vocabulary."""
+
+    sentences: int
+    tokens: int
+    oov: int
+
+
+class CorpusSummary(TypedDict):
+    """How the training text was read, the share of its tokens that was held out, and the size of each split."""
+
+    vocab_size: int
+    tokenisation: str
+    layout: Layout
+    held_out_share: float
+    splits: dict[str, SplitSize]
+
+
 def prepare(
     train: Sources,
     out: PathLike,
@@ -48,15 +66,12 @@ def prepare(
     language: str = "en",
     encoding: str = "utf-8",
     column: str = "text",
-) -> dict[str, Any]:
+) -> CorpusSummary:
     """Turns text into a corpus in the new folder `out`.
 
     Each file is read as prose or as tokenised text, whichever it looks like, unless `raw` says which.
     Without `valid`, the share `hold_out` of the training text becomes the validation text, in passages that
     `seed` chooses. By default that is 5%, up to 100,000 tokens; `hold_out=0` trains on all of the text.
-
-    The result has `vocab_size`, the `tokenisation` and `layout` of the training text, the `held_out_share` of its
-    tokens, and under `splits` each one's `sentences`, `tokens` and `oov`.
     """
     if min_count < 1 or (max_vocab is not None and max_vocab <= len(SPECIALS)):
         raise UserError("--min-count must be at least 1, and --max-vocab at least 4: it counts <S>, </S> and <UNK>")
@@ -93,7 +108,7 @@ def prepare(
         new_ids = _write_vocabulary(list(writer.numbering), counts, kept, size, folder)
 
         prose, layout = writer.treatments["train"].most_common(1)[0][0]
-        summary = {
+        summary: CorpusSummary = {
             "vocab_size": size,
             "tokenisation": "prose" if prose else "tokenised",
             "layout": layout,
@@ -104,7 +119,7 @@ def prepare(
                 if name in drafts
             },
         }
-        write_manifest(folder, "corpus", summary | {"language": language, "seed": seed, "files": list_files(folder)})
+        write_manifest(folder, "corpus", {**summary, "language": language, "seed": seed, "files": list_files(folder)})
     return summary
 
 
@@ -177,7 +192,7 @@ def _write_vocabulary(words: list[str], counts: np.ndarray, kept: np.ndarray, si
     return np.argsort(order).astype(np.int32)
 
 
-def _write_split(draft: Draft, new_ids: np.ndarray, size: int, ids_file: Path, ends_file: Path) -> dict[str, int]:
+def _write_split(draft: Draft, new_ids: np.ndarray, size: int, ids_file: Path, ends_file: Path) -> SplitSize:
     sentences = tokens = oov = 0
     for block in draft.blocks():
         ids = new_ids[block]

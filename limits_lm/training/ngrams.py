@@ -4,7 +4,7 @@ import contextlib
 import re
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from limits_lm.errors import UserError
 from limits_lm.inference.backoff import NgramScorer
@@ -15,6 +15,7 @@ from limits_lm.ngram.smoothing import SMOOTHINGS
 from limits_lm.storage.bundles import seal_bundle
 from limits_lm.storage.outputs import PathLike, new_file, new_folder
 from limits_lm.text.corpus import Corpus
+from limits_lm.training.results import NgramResult
 
 MAX_ORDER = 64
 _LEAST_MEMORY = 400_000_000
@@ -36,8 +37,11 @@ def train_ngram(
     smoothing: str = "kneser-ney",
     arpa: PathLike | None = None,
     memory: str = "4GB",
-) -> dict[str, Any]:
-    """Counts beyond the `memory` budget spill to a hidden folder beside `out`. `arpa` is a further copy to write."""
+) -> NgramResult:
+    """Estimates an n-gram model of the prepared corpus `data`, in the new folder `out`.
+
+    Counts beyond the `memory` budget spill to a hidden folder beside `out`. `arpa` names an ARPA file to write too.
+    """
     started = time.monotonic()
     if smoothing not in SMOOTHINGS:
         raise UserError(f"unknown smoothing {smoothing!r}; choose from {', '.join(SMOOTHINGS)}")
@@ -57,4 +61,4 @@ def train_ngram(
         seal_bundle(folder, "n-gram", {"data": corpus.description(), "training": training})
         if arpa_file:
             write_arpa(table, vocabulary, arpa_file)
-    return scorer.describe() | training
+    return cast(NgramResult, scorer.describe() | training)

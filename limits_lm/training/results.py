@@ -1,8 +1,8 @@
-"""What `train` and `info` return."""
+"""What `train`, `train_ngram`, `demo` and `info` return."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
-from limits_lm.inference.results import ModelInfo
+from limits_lm.inference.results import Evaluation, ModelInfo
 
 
 class TrainingResult(TypedDict):
@@ -12,6 +12,25 @@ class TrainingResult(TypedDict):
     tokens: int
     seconds: float
     valid_perplexity: float | None
+
+
+class NgramResult(TypedDict):
+    """A new n-gram model. `ngrams` counts its entries of each order, and `parameters` the numbers that it stores."""
+
+    kind: str
+    order: int
+    ngrams: list[int]
+    parameters: int
+    smoothing: str
+    seconds: float
+    valid_perplexity: NotRequired[float]
+
+
+class DemoResult(Evaluation):
+    """The demo model's evaluation on test text, beside that of word frequencies alone, and some of its sentences."""
+
+    unigram_perplexity: float
+    samples: list[str]
 
 
 class Info(ModelInfo, total=False):

@@ -25,7 +25,7 @@ def entries(path):
 
 
 def totals(model, lines):
-    return np.array([score.logprob_nats for score in model.score(lines)])
+    return np.array([score.logprob_nats for score in model.score(lines, unknown="class")])  # as in KenLM
 
 
 def test_every_entry_equals_kenlms(shared, tmp_path):

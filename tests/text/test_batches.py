@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -51,3 +52,12 @@ def test_each_epoch_has_its_own_order_and_any_step_can_be_sought():
     seen = [batches[step].targets for step in range(batches.steps_an_epoch + 1)]
     assert not np.array_equal(seen[0], seen[-1])
     assert np.array_equal(Batches(split, 2, 3, True, 0)[70].targets, seen[70])
+
+
+@pytest.mark.parametrize("sentences", [1, 127, 128, 129, 40_000])
+def test_an_epochs_order_is_the_seeded_permutation_that_stored_runs_expect(sentences):
+    texts = [[3 + number % 50] * (number % 3) + [0] for number in range(sentences)]
+    split = Split(np.concatenate(texts).astype(np.int32), np.cumsum([len(text) for text in texts]))
+    order = np.random.default_rng([7, 1]).permutation(sentences)
+    batch = Batches(split, streams=1, unroll=len(split.ids), shuffle=True, seed=7)[1]
+    assert batch.targets.ravel().tolist() == [id for number in order for id in texts[number]]

@@ -163,6 +163,8 @@ class Step:
         owners, names = self.owners, [WEIGHTS + name for name in self.blueprint.start]
         if self.train.reset_state or not self.blueprint.config.core.starts_from_mean:
             return {name: jnp.zeros_like(shares[name]) for name in names}
+        if not (self.blueprint.config.encoder.rate_scale or self.blueprint.config.core.rate_scale):
+            return {}  # a frozen model starts its sentences as it did
         counts = ((batches.at_boundary_B + 1e-4) * batches.mask_TxB[:, 0]).ravel()
         added = owners.total(counts.sum())
         mass = _START_MEMORY * owners.whole(shares[_START_MASS], ()) + added

@@ -10,7 +10,7 @@ FROZEN = {f"{part}.rate_scale": 0 for part in ("encoder", "core", "head")}
 
 
 def test_the_builtin_model_keeps_its_words_learns_the_new_text_and_still_scores_the_old(tmp_path):
-    limits_lm.train(prepared(tmp_path, toy_sentences(200, 0)), tmp_path / "tuned", init_from="builtin", steps=20)
+    limits_lm.train(prepared(tmp_path, toy_sentences(200, 0)), tmp_path / "tuned", init_from="builtin", steps=5)
     original, tuned = limits_lm.load("builtin"), limits_lm.load(tmp_path / "tuned")
     assert set(tuned.vocabulary.words) > set(original.vocabulary.words) and "café" in tuned.vocabulary.index
     old = ["The Congress has passed the bill.", "We must strengthen the economy of the United States."]

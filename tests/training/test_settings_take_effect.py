@@ -46,7 +46,7 @@ def first_step(settings):
     config = config_from(BASE, settings)
     blueprint = Blueprint(config, VOCABULARY.counts, matmul_dtype(config.train.precision))
     step, plans = Step(blueprint, STREAMS, 1), feeder_of(blueprint, 1).plan(0)
-    feed = step_feed(plans, [99] * 30, 0, rate_factor(config.train, 99, 0.5), [0])
+    feed = step_feed(plans, [999] * 30, 0, rate_factor(config.train, 99, 0.5), [0])
     arrays = {name: source.whole() for name, source in step.initial_arrays(blueprint.initial_weights(0)).items()}
     shares = {name: np.zeros(dealing.share_shape, np.float32) for name, (dealing, _) in step.layout().items()}
     program = jax.make_jaxpr(step)(shares, jax.tree.map(lambda array: array[0], feed))

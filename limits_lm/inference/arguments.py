@@ -43,17 +43,16 @@ def strings(items: Iterable[str], what: str) -> list[str]:
     return _strings(several(items, what), what, 1)
 
 
-def blocks_of(items: Iterable[str], what: str = "sentences", size: int = 4096) -> Iterator[Lines]:
+def blocks_of(items: Iterable[str], what: str = "sentences", size: int = 4096, first: int = 1) -> Iterator[Lines]:
     """The strings a few thousand at a time, so that an endless iterable needs no more memory than a short one."""
     remaining = several(items, what)
 
-    def blocks() -> Iterator[Lines]:
-        first = 1
+    def blocks(first: int) -> Iterator[Lines]:
         while texts := _strings(itertools.islice(remaining, size), what, first):
             yield Lines(texts, "the text", first)
             first += len(texts)
 
-    return blocks()
+    return blocks(first)
 
 
 def model_names(models: Iterable[PathLike]) -> list[PathLike]:

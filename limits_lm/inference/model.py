@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from limits_lm.errors import UserError
-from limits_lm.inference import embeddings, formats, next_words, perplexity, results, states, surprisal, workers
+from limits_lm.inference import embeddings, formats, next_words, perplexity, results, surprisal, workers
 from limits_lm.inference.arguments import at_least, blocks_of, several, strings
+from limits_lm.inference.backoff import NgramScorer
 from limits_lm.inference.bulk import Bulk
 from limits_lm.inference.decoding import Decoder, Sampler
 from limits_lm.inference.documents import document_scores
 from limits_lm.inference.filtering import Filter
+from limits_lm.inference.ngram_calls import NgramCalls, NgramLines, NgramSteps
 from limits_lm.inference.pairs import accuracy, read_pairs
 from limits_lm.inference.scorer import Scorer
 from limits_lm.inference.scores import Score, Scoring
-from limits_lm.inference.states import State
+from limits_lm.inference.states import State, Steps
 from limits_lm.inference.unknown_words import Unknown
 from limits_lm.storage.outputs import PathLike, new_file
 from limits_lm.text.records import Records
@@ -57,6 +59,27 @@ class Model:
         """
         self._scorer, self.facts, self.shares_memory = workers.PerProcess(scorer, reopen), facts, shares_memory
         self.language: str = language or facts.get("data", {}).get("language", "en")
+        self._kept: dict[Hashable, Any] = {}  # what an n-gram model's calls would otherwise make each time
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_kept": {}}
+
+    def _ngram_calls(self) -> NgramCalls | None:
+        if NgramCalls not in self._kept and isinstance(scorer := self.scorer, NgramScorer):
+            self._kept[NgramCalls] = NgramCalls(scorer, self.segmenter(False))
+        return self._kept.get(NgramCalls)
+
+    def _ngram_lines(self, raw: bool | None, unknown: Unknown | None) -> NgramLines | None:
+        lines: NgramLines | None = self._kept.get(key := (raw, unknown, self.language))
+        if lines is None and (calls := self._ngram_calls()):
+            lines = self._kept[key] = NgramLines(calls, unknown, self.segmenter(raw))
+        return lines
+
+    def _steps(self, unknown: Unknown | None) -> Steps:
+        steps: Steps | None = self._kept.get(unknown)
+        if steps is None and (calls := self._ngram_calls()):
+            steps = self._kept[unknown] = NgramSteps(calls, unknown)
+        return steps or Steps(Scoring(self.scorer, unknown))
 
     @property
     def scorer(self) -> Scorer:
@@ -98,6 +121,8 @@ class Model:
         `batch_size` is the most sentences to score together, and does not change their scores. `unnormalized` skips
         the sum over the vocabulary, which suits a model that was trained with `head.self_normalization`.
         """
+        if type(sentences) is list and batch_size is None and (lines := self._ngram_lines(raw, unknown)):
+            return lines.scores(sentences)
         return list(self.stream(sentences, raw=raw, unknown=unknown, batch_size=batch_size, unnormalized=unnormalized))
 
     def stream(
@@ -111,7 +136,10 @@ class Model:
     ) -> Iterator[Score]:
         """Yields what `score` returns, in memory that does not grow with the number of sentences."""
         scoring = Scoring(self.scorer, unknown, batch_size, not unnormalized)
-        return itertools.chain.from_iterable(map(scoring.scores, map(self.segmenter(raw).lines, blocks_of(sentences))))
+        blocks = blocks_of(sentences)
+        if batch_size is None and (lines := self._ngram_lines(raw, unknown)):
+            return itertools.chain.from_iterable(lines.scores(block.texts, block.first) for block in blocks)
+        return itertools.chain.from_iterable(map(scoring.scores, map(self.segmenter(raw).lines, blocks)))
 
     def score_file(
         self,
@@ -259,23 +287,20 @@ class Model:
 
     def start(self) -> State:
         """Returns the state at the start of a sentence."""
-        return State(self, self.scorer.start())
+        return self._steps(None).start()
 
     def step(self, state: State, word: str, *, unknown: Unknown | None = None) -> tuple[float, State]:
         """Returns the log-probability of one token after `state`, and the state after it. `state` stays as it was.
 
         The token `</S>` ends the sentence, and leads back to the start.
         """
-        (logprob,), (after,) = states.step(self, Scoring(self.scorer, unknown), [state], [word])
-        return logprob, after
+        return self._steps(unknown).step(state, word)
 
     def step_batch(
         self, before: Iterable[State], words: Iterable[str], *, unknown: Unknown | None = None
     ) -> tuple[list[float], list[State]]:
-        """Does as `step` for each state and its own word. A neural model is much faster this way."""
-        return states.step(
-            self, Scoring(self.scorer, unknown), list(several(before, "states")), strings(words, "words")
-        )
+        """Does as `step` for each state and its own word. It is several times as fast that way."""
+        return self._steps(unknown).step_batch(list(several(before, "states")), list(several(words, "words")))
 
     # After a prefix
 
@@ -303,7 +328,7 @@ class Model:
     def next_logprobs(self, prefix: str | State = "", *, raw: bool | None = None) -> np.ndarray:
         """Returns the log-probability of each of `vocabulary.words` after `prefix`, which is text or a state."""
         if isinstance(prefix, State):
-            return np.array(self.scorer.next_logprobs(states.context_of(prefix, self))[0], np.float64)
+            return np.array(self.scorer.next_logprobs(self._steps(None).context_of(prefix))[0], np.float64)
         return next_words.logprobs_after(self.scorer, self._words(prefix, raw))
 
     def predict(

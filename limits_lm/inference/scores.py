@@ -1,6 +1,7 @@
 """`Score`, the result for one sentence, and `Scoring`, which makes it from a scorer's log-probabilities."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +13,10 @@ from limits_lm.inference.arguments import at_least
 from limits_lm.inference.perplexity import bits_per_byte, finite_logprobs, perplexity, spelling_logprobs, text_bytes
 from limits_lm.inference.scorer import Scorer
 from limits_lm.inference.unknown_words import Unknown
-from limits_lm.text.tokenising import END, Sentences
+from limits_lm.text.tokenising import END, UNKNOWN, Sentences
 from limits_lm.text.vocabulary import UNKNOWN_ID, Encoded
+
+_WORD = re.compile(r"[^ \t\r\n]+")
 
 
 class Score:
@@ -23,13 +26,23 @@ class Score:
     in bulk pays only for the totals.
     """
 
-    __slots__ = ("_block", "_start", "_words", "logprob_nats", "oov")
+    __slots__ = ("_block", "_length", "_sentence", "_start", "logprob_nats", "oov")
 
-    def __init__(self, words: list[str], logprob_nats: float, oov: int, start: int, block: np.ndarray) -> None:
-        self._words, self.logprob_nats, self.oov, self._start, self._block = words, logprob_nats, oov, start, block
+    def __init__(
+        self, sentence: list[str] | str, logprob_nats: float, oov: int, start: int, length: int, block: np.ndarray
+    ) -> None:
+        """`sentence` is its words, or a line that needs only splitting. `block` has a column for each token."""
+        self._sentence, self.logprob_nats, self.oov = sentence, logprob_nats, oov
+        self._start, self._length, self._block = start, length, block
 
     def _column(self, row: int) -> np.ndarray:
-        return self._block[row, self._start : self._start + len(self._words) + 1]
+        return self._block[row, self._start : self._start + self._length]
+
+    @property
+    def _words(self) -> list[str]:
+        if isinstance(self._sentence, str):
+            self._sentence = [UNKNOWN if word == "<unk>" else word for word in _WORD.findall(self._sentence)]
+        return self._sentence
 
     @property
     def tokens(self) -> list[str]:
@@ -49,7 +62,7 @@ class Score:
     @property
     def perplexity(self) -> float:
         """The perplexity is taken over the sentence's tokens, `</S>` included."""
-        return perplexity(self.logprob_nats, len(self._words) + 1)
+        return perplexity(self.logprob_nats, self._length)
 
     @property
     def bits_per_byte(self) -> float:
@@ -105,4 +118,5 @@ class Scoring:
         text = self.scorer.vocabulary.encode(sentences)
         block, starts = np.stack([self.token_logprobs(text), text.targets == UNKNOWN_ID]), text.starts
         totals, oov = np.add.reduceat(block, starts, axis=1)
-        return map(Score, sentences, totals.tolist(), oov.astype(int).tolist(), starts.tolist(), [block] * len(starts))
+        columns = (column.tolist() for column in (totals, oov.astype(int), starts, text.lengths))
+        return map(Score, sentences, *columns, itertools.repeat(block))

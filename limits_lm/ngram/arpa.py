@@ -1,44 +1,23 @@
 """ARPA files: base-10 logarithms, with the markers in lower case. Where tools differ, we read them as KenLM does."""
 
+import functools
 import itertools
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from limits_lm.errors import UserError
-from limits_lm.ngram.arpa_lines import LN10, Entries, parse, sections
-from limits_lm.ngram.table import NEVER, Order, Table
-from limits_lm.text.reading import COMPRESSIONS, text_codec
-from limits_lm.text.tokenising import as_bytes_word, word_bytes
+from limits_lm.ngram.arpa_lines import LN10, MARKER_IDS, Block, Entries, parse, sections
+from limits_lm.ngram.building import Builder
+from limits_lm.ngram.search import NONE
+from limits_lm.ngram.table import NEVER, Ngrams, Table, refuse_too_many
+from limits_lm.ngram.words import Words
+from limits_lm.text.reading import text_codec
+from limits_lm.text.tokenising import as_bytes_word
 from limits_lm.text.vocabulary import END_ID, SPECIALS, START_ID, UNKNOWN_ID, Vocabulary
 
-_LINES_A_BLOCK = 1 << 16
-_MARKER_IDS = {marker.lower().encode(): id for id, marker in enumerate(SPECIALS)}
 _UNLISTED_UNKNOWN = -100 * LN10  # what KenLM gives <unk> in a file without it
-
-
-def write_arpa(table: Table, vocabulary: Vocabulary, path: Path) -> None:
-    """The file is compressed if its name says so."""
-    import fsspec.compression
-
-    words = np.array([*_MARKER_IDS, *map(word_bytes, vocabulary.words[len(SPECIALS) :])], object)
-    with (
-        path.open("wb") as raw,
-        fsspec.compression.compr[COMPRESSIONS.get(path.suffix.lower())](raw, mode="wb") as file,
-    ):
-        sizes = "".join(f"ngram {n}={len(order.keys)}\n" for n, order in enumerate(table.orders, 1))
-        file.write(f"\\data\\\n{sizes}".encode())
-        for n, order in enumerate(table.orders, 1):
-            file.write(f"\n\\{n}-grams:\n".encode())
-            line = b"%.7g\t" + b" ".join([b"%s"] * n) + (b"\t%.7g\n" if n < len(table.orders) else b"\n")
-            for start in range(0, len(order.keys), _LINES_A_BLOCK):
-                rows = np.arange(start, min(start + _LINES_A_BLOCK, len(order.keys)))
-                fields = [order.logprobs[rows] / LN10, *(words[ids] for ids in table.columns_of(n, rows))]
-                fields += [order.backoffs[rows] / LN10] if n < len(table.orders) else []
-                file.write(b"".join(map(line.__mod__, zip(*(field.tolist() for field in fields), strict=True))))
-        file.write(b"\n\\end\\\n")
 
 
 def _decoded(spelling: bytes, encoding: str) -> str | None:
@@ -61,16 +40,21 @@ def _words(spellings: list[bytes], encoding: str) -> list[str]:
     return distinct
 
 
-def _unigrams(blocks: list[Entries], path: Path, encoding: str) -> tuple[Vocabulary, dict[bytes, int], Order]:
-    spellings = [block.words[place] for block in blocks for place in block.columns[0].tolist()]
+def _unigrams(blocks: list[Entries], path: Path, encoding: str, higher: int) -> tuple[Vocabulary, Words, Builder]:
+    """`higher` is the number of n-grams that the other orders declare."""
+    spellings = [
+        entries.block.text[start:end]
+        for entries in blocks
+        for start, end in zip(entries.starts[:, 0].tolist(), entries.ends[:, 0].tolist(), strict=True)
+    ]
     listed = dict.fromkeys(spellings)
     # <UNK> is always the unknown word. <S> and </S> are ordinary words, unless they stand in for <s> and </s>.
-    ids = _MARKER_IDS | {
-        marker.upper(): id for marker, id in _MARKER_IDS.items() if id == UNKNOWN_ID or marker not in listed
+    ids = MARKER_IDS | {
+        marker.upper(): id for marker, id in MARKER_IDS.items() if id == UNKNOWN_ID or marker not in listed
     }
     ordinary = [spelling for spelling in listed if spelling not in ids]
     ids.update(zip(ordinary, itertools.count(len(SPECIALS))))
-    entry_ids = _ids(ids, spellings)
+    entry_ids = np.fromiter(map(ids.get, spellings), np.int32, len(spellings))
     if END_ID not in entry_ids:
         raise UserError(f"{path} has no </s> among its unigrams")
 
@@ -82,57 +66,48 @@ def _unigrams(blocks: list[Entries], path: Path, encoding: str) -> tuple[Vocabul
     logprobs[found] = np.concatenate([block.logprobs for block in blocks])[entries]
     backoffs[found] = np.concatenate([block.backoffs for block in blocks])[entries]
     logprobs[START_ID] = NEVER  # KenLM writes 0
-    return Vocabulary([*SPECIALS, *_words(ordinary, encoding)]), ids, Order(np.arange(size), logprobs, backoffs)
+    refuse_too_many(size + higher, path)
+    try:
+        builder = Builder(logprobs, backoffs, size + higher)
+    except MemoryError:
+        raise UserError(f"{path} declares {size + higher:,} n-grams, which do not fit in memory") from None
+    return Vocabulary([*SPECIALS, *_words(ordinary, encoding)]), Words.of(list(ids), list(ids.values())), builder
 
 
-def _ids(ids: dict[bytes, int], spellings: list[bytes]) -> np.ndarray:
-    return np.fromiter(map(ids.get, spellings, itertools.repeat(-1)), np.int32, len(spellings))
-
-
-def _add_order(table: Table, blocks: Iterator[Entries], ids: dict[bytes, int]) -> int:
-    """Returns the number of entries. Of an n-gram that is listed twice, the first counts."""
-    parts, orphans, count = [], [], 0
-    for entries in blocks:
-        columns = _ids(ids, entries.words)[entries.columns]
-        for bad in entries.lines[columns.min(axis=0) < 0][:1]:
-            raise entries.block.fault(bad, "words that are among the unigrams")
-        prefixes = table.index_of(list(columns[:-1]))
-        listed, count = prefixes >= 0, count + len(prefixes)
-        parts.append((table.key(prefixes, columns[-1])[listed], entries.logprobs[listed], entries.backoffs[listed]))
-        orphans.append((columns[:, ~listed], entries.logprobs[~listed], entries.backoffs[~listed]))
-    keys, logprobs, backoffs = map(np.concatenate, zip(*parts, strict=True))
-    keys, first = np.unique(keys, return_index=True)
-    table.orders.append(Order(keys, logprobs[first], backoffs[first]))
-    table.insert(*(np.concatenate(part, axis=-1) for part in zip(*orphans, strict=True)))  # pruned of their prefixes
-    return count
+def _ngrams(words: Words, n: int, block: Block) -> Ngrams:
+    entries = parse(block, n)
+    ids = words.ids(block.text, entries.starts.ravel(), entries.ends.ravel())
+    for bad in np.flatnonzero(ids == NONE)[:1]:
+        raise block.fault(entries.lines[bad // n], "words that are among the unigrams")
+    return Ngrams(ids.reshape(-1, n).T, entries.logprobs, entries.backoffs)
 
 
 def read_arpa(path: Path, encoding: str = "utf-8") -> tuple[Table, Vocabulary]:
     """Reads an ARPA file. `encoding` is used only for a file whose words are not UTF-8."""
     text_codec(encoding)
-    table, vocabulary, ids, declared = Table([]), Vocabulary([]), dict[bytes, int](), list[int]()
+    declared, n = list[int](), 1  # the order that comes next
     for heading, section in itertools.groupby(sections(path), key=lambda item: item[0]):
-        n = len(table.orders) + 1
+        blocks = (block for _, block in section)
         if heading == "\\data\\" and not declared:
-            header = b"".join(block.text for _, block in section)
+            header = b"".join(block.text for block in blocks)
             declared = [int(size) for size in re.findall(rb"(?im)^[ \t]*ngram\s+\d+\s*=\s*(\d{1,18})", header)]
         elif heading == f"\\{n}-grams:" and n <= len(declared):
-            blocks = (parse(block, n) for _, block in section)
             if n == 1:
-                unigrams = list(blocks)
-                vocabulary, ids, order = _unigrams(unigrams, path, encoding)
-                table.orders.append(order)
-            found = sum(len(entries.lines) for entries in unigrams) if n == 1 else _add_order(table, blocks, ids)
+                unigrams = [parse(block, 1) for block in blocks]
+                vocabulary, words, builder = _unigrams(unigrams, path, encoding, sum(declared[1:]))
+                found = sum(len(entries.lines) for entries in unigrams)
+                del unigrams
+            else:
+                found = builder.add_order(functools.partial(_ngrams, words, n), blocks)
             if found != declared[n - 1]:
                 raise UserError(
                     f"{path} is damaged or truncated: it has {found:,} {n}-grams, but declares {declared[n - 1]:,}"
                 )
-        elif heading == "\\end\\" and table.orders and not any(declared[n - 1 :]):
-            if n > len(declared):  # otherwise the empty order that is declared lets these weights count
-                table.orders[-1] = table.orders[-1]._replace(backoffs=np.zeros(0, np.float32))
-            else:
-                table.orders.append(Order(np.zeros(0, np.int64), *np.zeros((2, 0), np.float32)))
-            return table, vocabulary
+            n += 1
+        elif heading == "\\end\\" and n > 1 and not any(declared[n - 1 :]):
+            if n <= len(declared):  # an empty order that is declared lets the back-off weights below it count
+                builder.add_order(functools.partial(_ngrams, words, n), [])
+            return builder.finish().indexed(), vocabulary
         elif declared:
             raise UserError(f"{path} is damaged: {heading[:40]} is out of place")
     if not declared:

@@ -11,14 +11,19 @@ from typing import NamedTuple
 import numpy as np
 
 from limits_lm.errors import UserError
+from limits_lm.ngram.compiling import kernel, run
 from limits_lm.ngram.table import NEVER
+from limits_lm.ngram.words import is_blank
 from limits_lm.text.reading import MAX_LINE_CHARACTERS, read_chunks
+from limits_lm.text.vocabulary import SPECIALS
 
 LN10 = math.log(10)
+MARKER_IDS = {marker.lower().encode(): id for id, marker in enumerate(SPECIALS)}
 _ROUNDING = 1e-3  # IRSTLM writes log-probabilities a little above zero
 _LONGEST_PREAMBLE = 1 << 20
 _HEADING = re.compile(rb"\n[ \t]*(\\[^\n]*)")
-_IS_BLANK = np.isin(np.arange(256), list(b" \t\r\n"))
+_LINE_FEED, _MINUS, _POINT, _ZERO = b"\n-.0"
+_LONGEST_DECIMAL = 30
 
 # What other toolkits' files start with, what each one is, and how to get an ARPA file instead.
 _OTHER_FORMATS = {
@@ -48,8 +53,8 @@ class Block(NamedTuple):
 
 
 class Entries(NamedTuple):
-    words: list[bytes]  # the distinct ones
-    columns: np.ndarray  # [position, entry]: places in `words`
+    starts: np.ndarray  # [entry, position]: where each word is in the block's text
+    ends: np.ndarray
     logprobs: np.ndarray  # nats
     backoffs: np.ndarray  # nats
     block: Block
@@ -101,31 +106,58 @@ def _number(text: bytes) -> float:
 
 
 def parse(block: Block, n: int) -> Entries:
-    """The `n`-grams of a block. NumPy and Arrow split and convert several times as fast as Python does."""
-    import pyarrow
-
-    text = block.text + b"\n0\n"  # a last field, for the entries that have no back-off weight
-    codes = np.frombuffer(text, np.uint8)
-    edges = np.flatnonzero(np.diff(_IS_BLANK[codes])) + 1  # each field's start and end
-    buffers = [None, pyarrow.py_buffer(edges), pyarrow.py_buffer(text)]
-    fields_and_gaps = pyarrow.Array.from_buffers(pyarrow.large_binary(), len(edges) - 1, buffers)
-    firsts = np.searchsorted(edges[::2], np.flatnonzero(codes == ord("\n")))[:-1]  # each line's first field
-    lines = np.flatnonzero(np.diff(firsts))
-    starts, sizes, zero = firsts[lines], np.diff(firsts)[lines], firsts[-1]
-
-    def logarithms(places: np.ndarray) -> np.ndarray:
-        fields = fields_and_gaps.take(2 * places)
-        try:
-            values = fields.cast(pyarrow.float64()).to_numpy()
-        except pyarrow.ArrowInvalid:  # it does not say where
-            values = np.array(list(map(_number, fields.to_pylist())))
-        with np.errstate(over="ignore"):
-            nats = (values * LN10).astype(np.float32)
-        return np.where(nats == -np.inf, np.float32(NEVER), nats)
-
-    logprobs, backoffs = logarithms(starts), logarithms(np.where(sizes > n + 1, starts + n + 1, zero))
+    """The `n`-grams of a block."""
+    most = block.text.count(b"\n")
+    (starts, ends), numbers = np.empty((2, most, n), np.int32), np.zeros((most, 2))
+    lines, sizes = np.empty((2, most), np.int32)
+    count = run(_split, len(block.text) // 2, block.text, starts, ends, numbers, lines, sizes)
+    numbers, lines, sizes = numbers[:count], lines[:count], sizes[:count]
+    if unusual := np.argwhere(np.isnan(numbers)).tolist():  # such as 1e-07 and -inf
+        texts = block.text.split(b"\n")
+        for entry, which in unusual:
+            numbers[entry, which] = _number(re.findall(rb"[^ \t\r]+", texts[lines[entry] + 1])[which * (n + 1)])
+    with np.errstate(over="ignore"):
+        nats = (numbers * LN10).astype(np.float32)
+    logprobs, backoffs = np.where(nats == -np.inf, np.float32(NEVER), nats).T
     for bad in lines[(sizes < n + 1) | (sizes > n + 2) | ~(logprobs <= _ROUNDING) | ~np.isfinite(backoffs)][:1]:
         raise block.fault(bad, f"a log-probability of at most 0, {n} word(s) and perhaps a back-off weight")
-    words = fields_and_gaps.take(2 * (starts + np.arange(1, n + 1)[:, None]).ravel()).dictionary_encode()
-    columns = words.indices.to_numpy().reshape(n, len(lines))
-    return Entries(words.dictionary.to_pylist(), columns, np.minimum(logprobs, 0), backoffs, block, lines)
+    return Entries(starts[:count], ends[:count], np.minimum(logprobs, 0), backoffs, block, lines)
+
+
+@kernel
+def _split(
+    text: bytes, starts: np.ndarray, ends: np.ndarray, numbers: np.ndarray, lines: np.ndarray, sizes: np.ndarray
+) -> int:
+    """Each line that is not blank is an entry, and `sizes` are their numbers of fields. Returns how many there are."""
+    n, place, line, entry, field = starts.shape[1], 0, -1, -1, 0
+    while place < len(text):
+        start = place
+        while place < len(text) and not is_blank(text[place]):
+            place += 1
+        if place > start:
+            entry += field == 0
+            if 1 <= field <= n:
+                starts[entry, field - 1], ends[entry, field - 1] = start, place
+            elif field <= n + 1:
+                numbers[entry, min(field, 1)] = _decimal(text, start, place)
+            field += 1
+            lines[entry], sizes[entry] = line, field
+        if place < len(text) and text[place] == _LINE_FEED:
+            line, field = line + 1, 0
+        place += 1
+    return entry + 1
+
+
+@kernel
+def _decimal(text: bytes, start: int, end: int) -> float:
+    """The value of plain digits with a point and a minus sign, or else NaN."""
+    negative = text[start] == _MINUS
+    value, divisor, point, digits = 0.0, 1.0, False, 0
+    for place in range(start + negative, end):
+        if _ZERO <= text[place] <= _ZERO + 9:
+            value, divisor, digits = 10 * value + (text[place] - _ZERO), 10 * divisor if point else divisor, digits + 1
+        elif text[place] == _POINT and not point:
+            point = True
+        else:
+            return math.nan
+    return (-value if negative else value) / divisor if 0 < digits <= _LONGEST_DECIMAL else math.nan

@@ -1,108 +1,129 @@
-"""Counting and sorting n-grams in DuckDB, which keeps to a memory limit by spilling to disk."""
+"""One pass over a text's sorted windows counts the n-grams of every order, and lays them out as a trie.
 
-import contextlib
-from collections.abc import Iterator
+Until the trie is smoothed, a node has its count in place of its log-probability. In place of its back-off weight it
+has the total count of its pruned children.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import duckdb
 import numpy as np
-import pyarrow
 
-from limits_lm.errors import UserError
-from limits_lm.text.corpus import Split
-from limits_lm.text.vocabulary import END_ID, START_ID, as_targets
+from limits_lm.ngram.compiling import kernel, run
+from limits_lm.ngram.search import BACKOFF, FIRST_CHILD, LOGPROB, NONE, WORD
+from limits_lm.ngram.table import FIELDS, NGRAMS_A_BLOCK, NODE_BYTES, NODES_FILE, new_nodes, refuse_too_many
+from limits_lm.storage.arrays import append_array
+from limits_lm.text.vocabulary import END_ID, START_ID, UNKNOWN_ID
 
-_BEFORE_START = -1  # pads the windows at the start of a sentence
-_WORK_BYTES_A_ROW = 400  # what NumPy needs for an n-gram in hand
+COUNT, PRUNED_COUNT = LOGPROB, BACKOFF
+_LARGEST_COUNT_TALLIED = 6  # no smoothing looks further
 
-
-class Grams(NamedTuple):
-    """Sorted n-grams, with all continuations of each prefix among them."""
-
-    columns: list[np.ndarray]
-    counts: np.ndarray
-    starts: np.ndarray  # where each prefix begins
+# What is known, for each order, of the n-gram whose windows are going by.
+_LAST_WORD, _FIRST_WINDOW, _WORDS_BEFORE, _FIRST_CHILD, _PRUNED, _KEPT, _THRESHOLD = range(7)
 
 
-def _windows(ids: np.ndarray, order: int, words: int) -> dict[str, np.ndarray]:
-    """Column `w0` is the target, `w1` the word before, and so on."""
-    columns = [as_targets(ids, words).astype(np.int32)]
-    starts = np.flatnonzero(np.roll(ids, 1) == END_ID)
-    for back in range(1, order):
-        columns.append(np.roll(columns[-1], 1))
-        columns[-1][starts] = START_ID if back == 1 else _BEFORE_START
-    return {f"w{back}": column for back, column in enumerate(columns)}
+class Counted(NamedTuple):
+    sizes: list[int]
+    counts_of_counts: np.ndarray  # [order, count], before pruning
+    pruned_unigrams: int  # their total count
 
 
-def _names(n: int) -> str:
-    return ", ".join(f"w{back}" for back in reversed(range(n)))
+def count_ngrams(
+    windows: Iterable[np.ndarray],
+    words: int,
+    kept_words: int,
+    thresholds: Sequence[int],
+    continuations: bool,
+    folder: Path,
+    scratch: Path,
+) -> Counted:
+    """Writes the nodes file. An n-gram is pruned unless it occurs more often than the threshold of its order.
+
+    With `continuations`, a lower-order n-gram counts the distinct words before it, as Kneser-Ney needs.
+    """
+    order = len(thresholds)
+    state, last_seen = np.zeros((_THRESHOLD + 1, order + 1), np.int64), np.full(words, -1)
+    state[_LAST_WORD], state[_THRESHOLD, :order] = NONE, thresholds
+    tallies = np.zeros((order, _LARGEST_COUNT_TALLIED + 2))
+    files, done = [scratch / f"{n}-grams.i32" for n in range(1, order + 1)], 0
+    for block in _closed(windows, order):
+        links, filled = np.empty((order, len(block), FIELDS), np.int32), np.zeros(order, np.int64)
+        arguments = block, done, continuations, state, last_seen, tallies, links, links.view(np.float32), filled
+        run(_count, block.size, *arguments)
+        for file, nodes, size in zip(files, links, filled, strict=True):
+            append_array(file, nodes[:size])
+        done += len(block)
+    sizes = [kept_words, *state[_KEPT, 1:order].tolist()]
+    refuse_too_many(sum(sizes), "the model")
+    _join_orders(files, sizes, folder / NODES_FILE)
+    return Counted(sizes, tallies[:, :-1], int(state[_PRUNED, 0]))
 
 
-class Counts:
-    def __init__(self, database: duckdb.DuckDBPyConnection, rows: int) -> None:
-        self._database, self._rows = database, rows
-
-    def count(self, split: Split, order: int, words: int, continuations: bool) -> None:
-        """With `continuations`, a lower-order n-gram counts the distinct words before it, as Kneser-Ney needs."""
-        sql = self._database.execute
-        sql(f"CREATE TABLE windows ({', '.join(f'w{back} INTEGER' for back in range(order))})")
-        for ids in split.blocks(self._rows):
-            self._database.from_arrow(pyarrow.table(_windows(ids, order, words))).insert_into("windows")
-        sql(f"CREATE TABLE grams{order} AS SELECT {_names(order)}, count(*) AS c FROM windows GROUP BY ALL")
-        sql("DROP TABLE windows")
-        for n in range(order - 1, 0, -1):
-            share = f"if(w{n} = {_BEFORE_START}, c, 1)" if continuations else "c"
-            sql(
-                f"CREATE TABLE grams{n} AS SELECT {_names(n)}, sum({share})::BIGINT AS c FROM grams{n + 1} GROUP BY ALL"
-            )
-
-    def _real(self, n: int) -> str:
-        return f"FROM grams{n} WHERE w{n - 1} != {_BEFORE_START}"
-
-    def counts_of_counts(self, n: int, up_to: int) -> np.ndarray:
-        """Entry k is the number of n-grams whose count is k."""
-        found = dict(
-            self._database.execute(f"SELECT c, count(*) {self._real(n)} AND c <= {up_to} GROUP BY c").fetchall()
-        )
-        return np.array([found.get(count, 0) for count in range(up_to + 1)], np.float64)
-
-    def take_sorted(self, n: int) -> Iterator[Grams]:
-        query = self._database.sql(f"SELECT {_names(n)}, c {self._real(n)} ORDER BY {_names(n)}")
-        held = [np.empty(0, np.int32)] * (n + 1)
-        for batch in query.to_arrow_reader(self._rows):
-            held = [np.concatenate([old, new.to_numpy()]) for old, new in zip(held, batch.columns, strict=True)]
-            starts = _prefix_starts(held)
-            if last := starts[-1]:  # the last prefix may go on in the next batch
-                yield Grams([column[:last] for column in held[:-1]], held[-1][:last], starts[:-1])
-                held = [column[last:] for column in held]
-        if len(held[-1]):
-            yield Grams(held[:-1], held[-1], np.zeros(1, np.int64))
-        self._database.execute(f"DROP TABLE grams{n}")
+def _closed(windows: Iterable[np.ndarray], order: int) -> Iterator[np.ndarray]:
+    """A last window that is like no other finishes the n-grams that are still being counted."""
+    yield from windows
+    yield np.array([[END_ID, *[NONE - 1] * order]], np.int32)
 
 
-def _prefix_starts(columns: list[np.ndarray]) -> np.ndarray:
-    changes = np.arange(len(columns[0])) == 0
-    for column in columns[:-2]:
-        changes[1:] |= column[1:] != column[:-1]
-    return np.flatnonzero(changes)
+@kernel
+def _count(
+    windows: np.ndarray,
+    done: int,
+    continuations: bool,
+    state: np.ndarray,
+    last_seen: np.ndarray,
+    tallies: np.ndarray,
+    links: np.ndarray,
+    weights: np.ndarray,
+    filled: np.ndarray,
+) -> None:
+    """Level k holds the n-grams of k + 1 words. `last_seen` is the last window that each word stood before."""
+    order = len(filled)
+    for row in range(len(windows)):
+        window, shared = done + row, 0
+        while shared < order and state[_LAST_WORD, shared] == windows[row, shared + 1]:
+            shared += 1
+        for level in range(order - 1, shared - 1, -1):  # these n-grams have had their last window
+            word = state[_LAST_WORD, level]
+            if word == NONE:
+                continue
+            occurrences = count = window - state[_FIRST_WINDOW, level]
+            if level == 0 and word == START_ID:
+                count = 0
+            elif continuations and level < order - 1 and state[_LAST_WORD, 0] != START_ID:
+                count = state[_WORDS_BEFORE, level]
+            tallies[level, min(count, _LARGEST_COUNT_TALLIED + 1)] += 1
+            if occurrences > state[_THRESHOLD, level] or (level == 0 and word <= UNKNOWN_ID):
+                node = filled[level]
+                links[level, node, WORD], links[level, node, FIRST_CHILD] = word, state[_FIRST_CHILD, level]
+                weights[level, node, COUNT], weights[level, node, PRUNED_COUNT] = count, state[_PRUNED, level + 1]
+                filled[level] += 1
+                state[_KEPT, level] += 1
+            else:
+                state[_PRUNED, level] += count
+            state[_LAST_WORD, level], state[_PRUNED, level + 1] = NONE, 0
+        for level in range(shared, order):  # and these have their first
+            if level and windows[row, level] == END_ID:
+                break
+            state[_LAST_WORD, level], state[_FIRST_WINDOW, level] = windows[row, level + 1], window
+            state[_WORDS_BEFORE, level], state[_FIRST_CHILD, level] = 0, state[_KEPT, level + 1]
+        for level in range(order - 1):
+            state[_WORDS_BEFORE, level] += last_seen[windows[row, 0]] < state[_FIRST_WINDOW, level]
+        last_seen[windows[row, 0]] = window
 
 
-@contextlib.contextmanager
-def counting(scratch: Path, memory_bytes: int) -> Iterator[Counts]:
-    """Half of the budget is DuckDB's own limit, which it overshoots a little; NumPy's batches take a tenth."""
-    settings: dict[str, str | bool | int | float | list[str]] = {
-        "memory_limit": f"{memory_bytes // 2}B",
-        "temp_directory": str(scratch),
-        "autoinstall_known_extensions": False,
-    }
-    try:
-        with duckdb.connect(config=settings) as database:
-            # Each thread needs its own buffers.
-            threads = f"least(current_setting('threads'), {max(1, memory_bytes // 500_000_000)})"
-            database.execute(f"SET threads = {threads}; SET enable_progress_bar = false")
-            yield Counts(database, min(1 << 20, memory_bytes // 10 // _WORK_BYTES_A_ROW))
-    except duckdb.OutOfMemoryException as error:
-        raise UserError(f"counting needs a larger --memory, or more disk: {str(error).splitlines()[0]}") from error
-    except duckdb.IOException as error:
-        raise UserError(f"cannot spill counts to disk: {error}") from error
+def _join_orders(files: list[Path], sizes: list[int], path: Path) -> None:
+    """So far a first child is counted from the start of its order, and only the words that occur are unigrams."""
+    seen = np.fromfile(files[0], "<i4").reshape(-1, FIELDS)
+    first_children = np.append(seen[:, FIRST_CHILD], sum(sizes[1:2]))
+    unigrams = new_nodes(np.arange(sizes[0]), first_children[np.searchsorted(seen[:, WORD], np.arange(sizes[0]))], 0)
+    unigrams[seen[:, WORD]] = seen
+    unigrams.astype("<i4").tofile(files[0])
+    for n, file in enumerate(files, 1):
+        for start in range(0, sizes[n - 1], NGRAMS_A_BLOCK):
+            nodes = np.fromfile(file, "<i4", FIELDS * NGRAMS_A_BLOCK, offset=NODE_BYTES * start)
+            nodes[FIRST_CHILD::FIELDS] += sum(sizes[:n])
+            append_array(path, nodes)
+        file.unlink()
+    append_array(path, new_nodes(np.zeros(1), sum(sizes), 0))

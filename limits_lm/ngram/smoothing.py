@@ -2,16 +2,22 @@
 
 import abc
 import logging
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
-
-from limits_lm.ngram.counts import Grams
-from limits_lm.text.vocabulary import START_ID
 
 KATZ_LIMIT = 5  # larger counts are trusted as they are
 
 log = logging.getLogger(__name__)
+
+
+class Grams(NamedTuple):
+    """Sorted n-grams, with all the continuations of each prefix that were not pruned."""
+
+    counts: np.ndarray
+    begin_sentence: np.ndarray  # whether each n-gram starts with `<S>`
+    starts: np.ndarray  # where each prefix begins
+    pruned: np.ndarray  # for each prefix, the total count of its pruned continuations
 
 
 def _sum_by_prefix(values: np.ndarray, grams: Grams) -> np.ndarray:
@@ -54,8 +60,8 @@ class KneserNey(Smoothing):
         return np.append(0, discounts)
 
     def __call__(self, grams: Grams, lower: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        taken, totals = self.discounts.take(grams.counts, mode="clip"), _sum_by_prefix(grams.counts, grams)
-        freed = _sum_by_prefix(taken, grams)
+        taken = self.discounts.take(grams.counts, mode="clip")
+        freed, totals = _sum_by_prefix(taken, grams) + grams.pruned, _sum_by_prefix(grams.counts, grams) + grams.pruned
         return (grams.counts - taken + _spread(freed, grams) * lower) / _spread(totals, grams), freed / totals
 
 
@@ -73,7 +79,7 @@ class Katz(Smoothing):
 
     def __call__(self, grams: Grams, lower: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         taken = self.discounts.take(grams.counts, mode="clip")
-        kept, freed = grams.counts - taken, _sum_by_prefix(taken, grams)
+        kept, freed = grams.counts - taken, _sum_by_prefix(taken, grams) + grams.pruned
         freed[freed == 0] = 1  # only trusted counts: one more is imagined, so that no word is impossible
         all_seen = np.diff(grams.starts, append=len(kept)) == self.outcomes
         freed[all_seen] = 0
@@ -86,7 +92,7 @@ class Laplace(Smoothing):
     """Add-one. As a back-off model, shorter contexts are uniform unless they reach the start of the sentence."""
 
     def __call__(self, grams: Grams, lower: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        counts = grams.counts * ((grams.columns[0] == START_ID) | (self.n == self.order))
+        counts = grams.counts * (grams.begin_sentence | (self.n == self.order))
         totals = _sum_by_prefix(counts, grams) + self.outcomes
         return (counts + 1) / _spread(totals, grams), self.outcomes / totals
 

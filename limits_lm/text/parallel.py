@@ -2,12 +2,14 @@
 
 import collections
 import itertools
-import multiprocessing
+import os
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TypeVar
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
+THREADS = min(os.cpu_count() or 1, 8)  # more would only wait for memory, and for the interpreter's lock
 
 
 def map_on_all_cores(work: Callable[[Block], Result], blocks: Iterable[Block], alone: int) -> Iterator[Result]:
@@ -20,6 +22,8 @@ def map_on_all_cores(work: Callable[[Block], Result], blocks: Iterable[Block], a
     yield from map(work, itertools.islice(remaining, alone))
     if not (following := list(itertools.islice(remaining, 1))):
         return
+    import multiprocessing
+
     import loky
 
     remaining, cores = itertools.chain(following, remaining), loky.cpu_count()
@@ -27,9 +31,27 @@ def map_on_all_cores(work: Callable[[Block], Result], blocks: Iterable[Block], a
         yield from map(work, remaining)
         return
     with loky.ProcessPoolExecutor(cores) as pool:
-        pending = collections.deque(pool.submit(work, block) for block in itertools.islice(remaining, 2 * cores))
-        for block in remaining:
-            yield pending.popleft().result()
-            pending.append(pool.submit(work, block))
-        while pending:
-            yield pending.popleft().result()
+        yield from _map_in_order(pool, work, remaining, 2 * cores)
+
+
+def map_on_threads(
+    work: Callable[[Block], Result], blocks: Iterable[Block], threads: int = THREADS
+) -> Iterator[Result]:
+    """Like `map`, for work that releases the interpreter's lock. A single block is done here."""
+    remaining = iter(blocks)
+    if len(first := list(itertools.islice(remaining, 2))) < 2 or threads == 1:
+        yield from map(work, itertools.chain(first, remaining))
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield from _map_in_order(pool, work, itertools.chain(first, remaining), 2 * threads)
+
+
+def _map_in_order(
+    pool: Executor, work: Callable[[Block], Result], blocks: Iterator[Block], ahead: int
+) -> Iterator[Result]:
+    pending = collections.deque(pool.submit(work, block) for block in itertools.islice(blocks, ahead))
+    for block in blocks:
+        yield pending.popleft().result()
+        pending.append(pool.submit(work, block))
+    while pending:
+        yield pending.popleft().result()

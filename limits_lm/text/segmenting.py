@@ -61,12 +61,12 @@ class Segmenter:
             raise UserError(f"--language takes a code such as en, de or zh, not {self.language!r}")
         self._known = vocabulary.index if vocabulary else {}
         self._exact = data.get("tokenisation") == "exact"
-        self._warn_of_prose = raw is None and self._exact
+        self.warns_of_prose = raw is None and self._exact
         if raw is None and data.get("tokenisation") == "prose":
             raw = True
         elif raw is None and (self._exact or (vocabulary and _keeps_punctuation_attached(vocabulary))):
             raw = False
-        self._raw = raw
+        self.raw = raw
         self._kept_marks = _typographic_marks(self._known)
 
     def line(self, text: str) -> list[str]:
@@ -76,14 +76,14 @@ class Segmenter:
     def lines(self, lines: Lines) -> Sentences:
         """One list of words for each line, whatever its neighbours are. A blank line has none."""
         self._check(lines)
-        return self._words(lines.texts, self._raw)
+        return self._words(lines.texts, self.raw)
 
     def document(self, text: str, source: str = "the text") -> Sentences:
         """The sentences of a document, which may have line breaks inside. None of them is empty."""
         lines = Lines(_LINE_END.split(text), source)
         self._check(lines)
-        if self._raw is False or not looks_like_prose("\n".join(lines.texts)[:_SAMPLE_CHARACTERS]):
-            return list(filter(None, self._words(lines.texts, self._raw)))
+        if self.raw is False or not looks_like_prose("\n".join(lines.texts)[:_SAMPLE_CHARACTERS]):
+            return list(filter(None, self._words(lines.texts, self.raw)))
         wrapping = find_wrapping(lines.texts)
         paragraphs = wrapping.paragraphs(lines.texts) if wrapping else filter(None, lines.texts)
         return [words for paragraph in paragraphs for words in self.sentences(paragraph)]
@@ -92,7 +92,7 @@ class Segmenter:
         """The sentences of whole files, read as `prepare` reads them, in blocks. None of them is empty."""
         for passages in self.passages(blocks):
             if passages.layout == "sentence a line":
-                yield list(filter(None, self._words(passages.texts, self._raw)))
+                yield list(filter(None, self._words(passages.texts, self.raw)))
             else:
                 yield [words for paragraph in passages.texts for words in self.sentences(paragraph)]
 
@@ -104,13 +104,13 @@ class Segmenter:
         """Decides from the start of each source whether it is prose and how it is laid out, and unwraps it."""
         for _, source in itertools.groupby(blocks, key=lambda lines: lines.source):
             sample, texts = _with_sample(self._checked(source))
-            prose = self._raw is not False and looks_like_prose("\n".join(sample))
+            prose = self.raw is not False and looks_like_prose("\n".join(sample))
             layout: Layout = "sentence a line"
             if prose and (wrapping := find_wrapping(sample)):
                 layout, texts = "wrapped", _in_blocks(wrapping.paragraphs(itertools.chain.from_iterable(texts)))
             elif prose and has_paragraph_lines(sample, self.language):
                 layout = "paragraph a line"
-            yield from (Passages(block, prose or bool(self._raw), layout) for block in texts)
+            yield from (Passages(block, prose or bool(self.raw), layout) for block in texts)
 
     def _checked(self, blocks: Iterable[Lines]) -> Iterator[list[str]]:
         for lines in blocks:
@@ -118,9 +118,9 @@ class Segmenter:
             yield lines.texts
 
     def _check(self, lines: Lines) -> None:
-        tokenising.refuse_long_words(lines, by_character=self._raw is not False)
-        if self._warn_of_prose:
-            self._warn_of_prose = False
+        tokenising.refuse_long_words(lines, by_character=self.raw is not False)
+        if self.warns_of_prose:
+            self.warns_of_prose = False
             if looks_like_prose("\n".join(lines.texts[:200])[:_SAMPLE_CHARACTERS]):
                 log.warning("%s looks like prose, but an ARPA model takes the spaces as given; see --raw", lines.source)
 

@@ -12,7 +12,8 @@ import pytest
 
 import limits_lm
 from limits_lm import UserError
-from limits_lm.ngram.arpa import read_arpa, write_arpa
+from limits_lm.ngram.arpa import read_arpa
+from limits_lm.ngram.arpa_writing import write_arpa
 from limits_lm.text import reading
 from tests.helpers import cli
 

@@ -8,7 +8,7 @@ import pytest
 
 import limits_lm
 from limits_lm import UserError
-from limits_lm.ngram import counts
+from limits_lm.ngram import windows
 from tests.helpers import toy_sentences
 
 

@@ -9,6 +9,7 @@ import itertools
 import json
 import os
 import platform
+import random
 import re
 import subprocess
 import sys
@@ -137,6 +138,20 @@ def wide_corpus(text: Path, out: Path, words: int = BENCHMARK_WORDS) -> Path:
     while len(listed) < words - 3:
         listed[next(copies)] = None
     limits_lm.prepare(text, out, vocab=write_lines(out.with_suffix(".txt"), list(listed)), hold_out=0)
+    return out
+
+
+def tenfold(text: Path, out: Path) -> Path:
+    """Each further copy swaps words of like frequency, so that its n-grams are new and its vocabulary is not."""
+    limits_lm.prepare(text, out.with_suffix(""), min_count=1, hold_out=0)
+    words = [line.split("\t")[0] for line in lines_of(out.with_suffix("") / "vocabulary.tsv")[3:]]
+    with out.open("w", encoding="utf-8") as file:
+        for copy in range(10):
+            rng = random.Random(copy)
+            bands = [words[start : start + 50] for start in range(0, len(words), 50)]
+            swap = dict(zip(words, (word for band in bands for word in rng.sample(band, len(band))), strict=True))
+            with text.open(encoding="utf-8") as lines:
+                file.writelines(" ".join(map(swap.__getitem__, line.split())) + "\n" for line in lines)
     return out
 
 

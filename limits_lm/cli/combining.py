@@ -24,13 +24,14 @@ def ensemble(
     models: ModelsArgument,
     out: Out,
     fit: Annotated[str | None, Option(metavar="TEXT", help="Fit the weights on this validation text.")] = None,
+    weight: Annotated[list[float] | None, Option(help="A fixed weight. Give it once for each model.")] = None,
     raw: Raw = None,
     encoding: Encoding = "utf-8",
     carry_state: CarryState = False,
     json: Json = False,
 ) -> None:
-    """Mix models that share a vocabulary."""
-    show(limits_lm.ensemble(models, out, fit=fit, raw=raw, encoding=encoding, carry_state=carry_state), json)
+    """Mix the probabilities of several models."""
+    show(limits_lm.ensemble(models, out, weights=weight, fit=fit, raw=raw, encoding=encoding, carry_state=carry_state), json)
 
 
 @app.command()

@@ -29,6 +29,7 @@ Raw = Annotated[
 Language = Annotated[str | None, typer.Option(help="Of prose, such as de. By default that of the model's corpus.")]
 Encoding = Annotated[str, typer.Option(help="Of text files without a byte-order mark.")]
 Half = Annotated[bool, typer.Option("--half", help="Store 16-bit weights.")]
+MaxNgrams = Annotated[int | None, typer.Option(help="Prune to so many n-grams in all, by relative entropy.")]
 CarryState = Annotated[bool, typer.Option("--carry-state", help="Keep the state between sentences, as the paper does.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeat for more.")

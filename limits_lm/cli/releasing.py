@@ -11,6 +11,7 @@ from limits_lm.cli.common import (
     Encoding,
     Half,
     Json,
+    MaxNgrams,
     ModelArgument,
     Out,
     Overrides,
@@ -26,13 +27,15 @@ def export(
     model: ModelArgument,
     out: Out,
     half: Half = False,
+    max_ngrams: MaxNgrams = None,
     text: Annotated[str | None, Option(metavar="FILE", help="Measure perplexity on this, for the model card.")] = None,
     raw: Raw = None,
     encoding: Encoding = "utf-8",
     json: Json = False,
 ) -> None:
-    """Write a model as a self-contained bundle."""
-    _show_bundle(limits_lm.export(model, out, half=half, text=text, raw=raw, encoding=encoding), json)
+    """Write a model as a self-contained bundle, or as an ARPA file if OUT ends in .arpa or .arpa.gz."""
+    result = limits_lm.export(model, out, half=half, max_ngrams=max_ngrams, text=text, raw=raw, encoding=encoding)
+    _show_bundle(result, json)
 
 
 @app.command("import")

@@ -9,6 +9,7 @@ import limits_lm
 from limits_lm.cli.common import (
     Data,
     Json,
+    MaxNgrams,
     Out,
     Overrides,
     emit,
@@ -83,9 +84,15 @@ def ngram(
     out: Out,
     order: int = 5,
     smoothing: Annotated[str, Option(help="kneser-ney, katz or laplace.")] = "kneser-ney",
+    prune: Annotated[
+        list[int] | None,
+        Option(metavar="COUNT", help="Drop n-grams seen at most so often. Repeat it for each order, from unigrams up."),
+    ] = None,
+    max_ngrams: MaxNgrams = None,
     arpa: Annotated[str | None, Option(metavar="FILE", help="Also write an ARPA file.")] = None,
     memory: Annotated[str, Option(help="The budget; the rest spills to disk beside OUT.")] = "4GB",
     json: Json = False,
 ) -> None:
     """Estimate an n-gram model."""
-    show(limits_lm.train_ngram(data, out, order=order, smoothing=smoothing, arpa=arpa, memory=memory), json)
+    result = limits_lm.train_ngram(data, out, order=order, smoothing=smoothing, prune=prune or (), max_ngrams=max_ngrams, arpa=arpa, memory=memory)
+    show(result, json)

@@ -9,7 +9,7 @@ import numpy as np
 
 from limits_lm.errors import UserError
 from limits_lm.inference.scorer import CONTEXTS_AT_ONCE, Scorer
-from limits_lm.ngram.search import NONE
+from limits_lm.ngram.search import LOGPROB, NONE
 from limits_lm.ngram.table import Table
 from limits_lm.text.parallel import THREADS, map_on_threads
 from limits_lm.text.vocabulary import START_ID, UNKNOWN_ID, Encoded, Vocabulary, as_targets
@@ -49,9 +49,9 @@ class NgramScorer(Scorer):
             self.table.advance(contexts, word[None])
         return contexts
 
-    def advance(self, contexts: np.ndarray, parents: np.ndarray, words: np.ndarray) -> np.ndarray:
+    def advance(self, contexts: np.ndarray, parents: np.ndarray, words: np.ndarray, unknown_words: Sequence[str] = ()) -> np.ndarray:
         after = contexts[parents]
-        self.table.advance(after, words)
+        self.table.advance(after, as_targets(words, len(self.vocabulary)))
         return after
 
     def next_logprobs(self, contexts: np.ndarray | bytes) -> np.ndarray:
@@ -77,6 +77,16 @@ class NgramScorer(Scorer):
 
     def context_key(self, context: bytes) -> Hashable:
         return context
+
+    def word_shares(self) -> np.ndarray:
+        """Kneser-Ney's unigrams are not the words' frequencies, so the counts are better where they are known."""
+        if self.vocabulary.counts.any():
+            return self.vocabulary.shares
+        unigrams = np.exp(self.table.weights[self.table.level(1), LOGPROB], dtype=np.float64)
+        return unigrams / unigrams.sum()
+
+    def back_off_table(self) -> Table:
+        return self.table
 
     def describe(self) -> dict[str, Any]:
         sizes = self.table.sizes

@@ -79,10 +79,9 @@ def _open(path: Path, precision: "Precision", encoding: str) -> tuple[Scorer, di
 def _open_ensemble(path: Path, vocabulary: Vocabulary, precision: "Precision") -> Mixture:
     members, opened = read_members(path), []
     for member in members:
-        name = member.name(path)
-        place = locate(name)
+        place = locate(member.name(path))
         member.check(place, path)
-        opened.append((name, _open(place, precision, "utf-8")[0]))
+        opened.append(_open(place, precision, "utf-8")[0])
         if place.is_dir():
             member.check(place, path)  # a live run may have saved a better checkpoint meanwhile
     return Mixture(vocabulary, opened, [member.weight for member in members])

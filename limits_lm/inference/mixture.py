@@ -1,67 +1,60 @@
 """The ensemble scorer: a linear mixture of its members' probabilities."""
 
-import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from limits_lm.errors import UserError
 from limits_lm.inference.locating import Member, model_checksum, write_members
 from limits_lm.inference.scorer import Contexts, Scorer
+from limits_lm.inference.sharing import Sharing, mean_shares
+from limits_lm.ngram.merging import Ingredient, merged
+from limits_lm.ngram.table import Table
 from limits_lm.text.vocabulary import Encoded, Vocabulary
 
 
-def ids_in(member: Vocabulary, shared: Vocabulary, name: str) -> np.ndarray:
-    """The member's id of each shared word."""
-    if odd := member.index.keys() ^ shared.index.keys():
-        sizes = f"{len(member):,} words against {len(shared):,}; {min(odd)!r} is in only one"
-        raise UserError(f"{name} has another vocabulary than the ensemble's ({sizes}), so they cannot be mixed")
-    return member.lookup(shared.words)
-
-
 class Mixture(Scorer):
-    def __init__(self, vocabulary: Vocabulary, members: Sequence[tuple[str, Scorer]], weights: Sequence[float]) -> None:
+    def __init__(self, vocabulary: Vocabulary, members: Sequence[Scorer], weights: Sequence[float]) -> None:
+        """`vocabulary` is the union of the members' words."""
         self.vocabulary, self.weights = vocabulary, list(weights)
-        self._members = [(member, ids_in(member.vocabulary, vocabulary, name)) for name, member in members]
-        self.survives_fork = all(member.survives_fork for _, member in members)
-        if all(member.default_unknown == "class" for _, member in members):
+        self._shares = mean_shares(vocabulary, [(member.vocabulary, member.word_shares()) for member in members])
+        self._members = [(member, Sharing(member.vocabulary, vocabulary, self._shares)) for member in members]
+        self.survives_fork = all(member.survives_fork for member in members)
+        if all(member.default_unknown == "class" for member in members):
             self.default_unknown = "class"
 
-    def _mixed(self, logprobs: Callable[[int, Scorer, np.ndarray], np.ndarray]) -> np.ndarray:
+    def _mixed(self, logprobs: Iterable[np.ndarray], words: np.ndarray | slice) -> np.ndarray:
+        """From each member's log-probabilities of its own ids for `words`."""
         total = np.array(-np.inf)
-        for index, (weight, (member, ids)) in enumerate(zip(self.weights, self._members, strict=True)):
+        for weight, (_, sharing), own in zip(self.weights, self._members, logprobs, strict=True):
             if weight:
-                total = np.logaddexp(total, np.log(weight) + logprobs(index, member, ids))
+                total = np.logaddexp(total, np.log(weight) + sharing.log_portions[words] + own)
         return total
-
-    @staticmethod
-    def _translated(text: Encoded, ids: np.ndarray) -> Encoded:
-        return dataclasses.replace(text, ids=np.where(text.ids < len(ids), ids[text.targets], text.ids))
 
     def token_logprobs(
         self, text: Encoded, normalize: np.ndarray, carried: dict[Scorer, Any] | None = None
     ) -> np.ndarray:
-        return self._mixed(
-            lambda _, member, ids: member.token_logprobs(self._translated(text, ids), normalize, carried)
-        )
+        each = (member.token_logprobs(sharing.own_text(text), normalize, carried) for member, sharing in self._members)
+        return self._mixed(each, text.targets)
 
     def begin(self, prefix: Encoded) -> Contexts:
-        return [member.begin(self._translated(prefix, ids)) for member, ids in self._members]
+        return [member.begin(sharing.own_text(prefix)) for member, sharing in self._members]
 
-    def advance(self, contexts: Contexts, parents: np.ndarray, words: np.ndarray) -> Contexts:
+    def advance(
+        self, contexts: Contexts, parents: np.ndarray, words: np.ndarray, unknown_words: Sequence[str] = ()
+    ) -> Contexts:
         return [
-            member.advance(own, parents, ids[words]) for own, (member, ids) in zip(contexts, self._members, strict=True)
+            member.advance(own, parents, *sharing.own_ids(words, unknown_words))
+            for own, (member, sharing) in zip(contexts, self._members, strict=True)
         ]
 
     def next_logprobs(self, contexts: Contexts) -> np.ndarray:
-        return self._mixed(lambda index, member, ids: member.next_logprobs(contexts[index])[:, ids])
+        pairs = zip(contexts, self._members, strict=True)
+        return self._mixed((member.next_logprobs(own)[:, sharing.ids] for own, (member, sharing) in pairs), slice(None))
 
     def token_contexts(self, text: Encoded, wanted: np.ndarray, carry_state: bool) -> list[Contexts]:
-        each = (
-            member.token_contexts(self._translated(text, ids), wanted, carry_state) for member, ids in self._members
-        )
+        each = (member.token_contexts(sharing.own_text(text), wanted, carry_state) for member, sharing in self._members)
         return list(zip(*each, strict=True))
 
     def start(self) -> Contexts:
@@ -71,10 +64,27 @@ class Mixture(Scorer):
         own_contexts = zip(*contexts, strict=True)
         steps = (member.step(own, words) for own, (member, _) in zip(own_contexts, self._members, strict=True))
         logprobs, after = zip(*steps, strict=True)
-        return self._mixed(lambda index, *_: logprobs[index]), list(zip(*after, strict=True))
+        return self._mixed(logprobs, self.vocabulary.lexicon_of(words).ids), list(zip(*after, strict=True))
 
     def context_key(self, context: Contexts) -> Hashable:
         return tuple(member.context_key(own) for own, (member, _) in zip(context, self._members, strict=True))
+
+    def word_shares(self) -> np.ndarray:
+        return self._shares
+
+    def back_off_table(self) -> Table:
+        ingredients = [
+            Ingredient(
+                member.back_off_table(),
+                weight,
+                sharing.ids,
+                sharing.log_portions,
+                self.vocabulary.lookup(member.vocabulary.words),
+            )
+            for weight, (member, sharing) in zip(self.weights, self._members, strict=True)
+            if weight
+        ]
+        return merged(ingredients)
 
     def describe(self) -> dict[str, Any]:
         members = [{key: member.describe()[key] for key in ("kind", "parameters")} for member, _ in self._members]

@@ -143,8 +143,8 @@ class NeuralScorer(Scorer):
         layers, states = self._engine.step(states, self._engine.input_vectors(lexicon))
         return Contexts(states, layers[:, -1])
 
-    def advance(self, contexts: Contexts, parents: np.ndarray, words: np.ndarray) -> Contexts:
-        return self._read(jax.tree.map(operator.itemgetter(parents), contexts.states), self._lexicon(words))
+    def advance(self, contexts: Contexts, parents: np.ndarray, words: np.ndarray, unknown_words: Sequence[str] = ()) -> Contexts:
+        return self._read(jax.tree.map(operator.itemgetter(parents), contexts.states), self._lexicon(words, unknown_words))
 
     def next_logprobs(self, contexts: Contexts) -> np.ndarray:
         return self._engine.next_logprobs(contexts.hidden)

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from limits_lm.errors import UserError
 from limits_lm.inference.unknown_words import SpellingModel, Unknown
+from limits_lm.ngram.table import Table
 from limits_lm.storage.bundles import seal_bundle
 from limits_lm.text.vocabulary import SPECIALS, Encoded, Vocabulary
 
@@ -41,8 +43,8 @@ class Scorer(abc.ABC):
         """The one context after the words of a sentence."""
 
     @abc.abstractmethod
-    def advance(self, contexts: Contexts, parents: np.ndarray, words: np.ndarray) -> Contexts:
-        """Context i is `contexts[parents[i]]` followed by the vocabulary's `words[i]`."""
+    def advance(self, contexts: Contexts, parents: np.ndarray, words: np.ndarray, unknown_words: Sequence[str] = ()) -> Contexts:
+        """Context i is `contexts[parents[i]]` followed by `words[i]`, which is an id as in `Encoded`."""
 
     @abc.abstractmethod
     def next_logprobs(self, contexts: Contexts) -> np.ndarray:
@@ -66,6 +68,14 @@ class Scorer(abc.ABC):
     @abc.abstractmethod
     def token_contexts(self, text: Encoded, wanted: np.ndarray, carry_state: bool) -> list[Contexts]:
         """For `next_logprobs` only: the contexts before the `wanted` tokens, `CONTEXTS_AT_ONCE` at a time."""
+
+    def word_shares(self) -> np.ndarray:
+        """How frequent each word of the vocabulary is. They add up to one."""
+        return self.vocabulary.shares
+
+    def back_off_table(self) -> Table:
+        """The model as one n-gram model."""
+        raise UserError("an ARPA file and --max-ngrams need an n-gram model or a mixture of them, with no neural member")
 
     @abc.abstractmethod
     def describe(self) -> dict[str, Any]:

@@ -105,8 +105,8 @@ class RemoteScorer(Scorer):
     def begin(self, prefix: Encoded) -> Contexts:
         return self._call("begin", prefix)
 
-    def advance(self, contexts: Contexts, parents: np.ndarray, words: np.ndarray) -> Contexts:
-        return self._call("advance", contexts, parents, words)
+    def advance(self, contexts: Contexts, parents: np.ndarray, words: np.ndarray, unknown_words: Sequence[str] = ()) -> Contexts:
+        return self._call("advance", contexts, parents, words, unknown_words)
 
     def next_logprobs(self, contexts: Contexts) -> np.ndarray:
         return self._call("next_logprobs", contexts)

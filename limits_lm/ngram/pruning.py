@@ -11,7 +11,7 @@ from limits_lm.ngram.search import BACKOFF, FIRST_CHILD, LOGPROB, NONE
 from limits_lm.ngram.table import FIELDS, NGRAMS_A_BLOCK, Table, mapped_zeros, new_nodes, writable_array
 from limits_lm.storage.arrays import append_array
 from limits_lm.text.parallel import map_on_threads
-from limits_lm.text.vocabulary import END_ID, START_ID, Vocabulary
+from limits_lm.text.vocabulary import END_ID, START_ID
 
 
 def check_size(max_ngrams: int, words: int) -> None:
@@ -19,16 +19,16 @@ def check_size(max_ngrams: int, words: int) -> None:
         raise UserError(f"--max-ngrams must be at least {words:,}, since each word of the vocabulary is a unigram")
 
 
-def pruned(table: Table, vocabulary: Vocabulary, max_ngrams: int, scratch: Path) -> Table:
+def pruned(table: Table, shares: np.ndarray, max_ngrams: int, scratch: Path) -> Table:
     """Keeps every unigram. With an n-gram it keeps its prefix and its suffix, which other tools expect to find.
 
-    All large arrays are files in the folder `scratch`, those of the result too.
+    `shares` are the words' frequencies. All large arrays are files in the folder `scratch`, those of the result too.
     """
     check_size(max_ngrams, table.words)
     if (size := sum(table.sizes)) <= max_ngrams:
         return table
     worth, spare = (mapped_zeros(scratch / f"{name}.f32", size) for name in ("worth", "spare"))
-    _find_losses(table, vocabulary, spare, worth)
+    _find_losses(table, shares, spare, worth)
     _pass_down(table, worth)
     spare[:] = worth
     spare.partition(size - max_ngrams)
@@ -36,11 +36,10 @@ def pruned(table: Table, vocabulary: Vocabulary, max_ngrams: int, scratch: Path)
     return normalised(_subset(table, worth, least, np.count_nonzero(spare[-max_ngrams:] == least), scratch))
 
 
-def _find_losses(table: Table, vocabulary: Vocabulary, chances: np.ndarray, losses: np.ndarray) -> None:
+def _find_losses(table: Table, shares: np.ndarray, chances: np.ndarray, losses: np.ndarray) -> None:
     """For each n-gram: how often it occurs in text, and the relative entropy from the model to one without it."""
-    # Kneser-Ney's unigrams are not the words' frequencies, so the counts are better where they are known.
-    counts, unigrams = vocabulary.counts, table.level(1)
-    chances[unigrams] = counts / counts.sum() if counts.any() else np.exp(table.weights[unigrams, LOGPROB])
+    unigrams = table.level(1)
+    chances[unigrams] = shares
     chances[START_ID], losses[unigrams] = chances[END_ID], np.inf
     for n in range(1, table.order):
         list(map_on_threads(functools.partial(_children_losses, table, n, chances, losses), table.families(n)))

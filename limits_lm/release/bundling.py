@@ -5,14 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from limits_lm.errors import UserError
 from limits_lm.inference.loading import FACTS, load
 from limits_lm.inference.locating import locate
 from limits_lm.inference.model import Model
 from limits_lm.inference.results import ModelInfo
+from limits_lm.ngram.arpa_writing import write_arpa
 from limits_lm.release.card import model_card
+from limits_lm.release.ngram_export import as_one_ngram_model, names_arpa_file
 from limits_lm.storage.bundles import CARD_FILE, seal_bundle
 from limits_lm.storage.manifest import check_files, read_manifest, write_json
-from limits_lm.storage.outputs import PathLike, new_folder
+from limits_lm.storage.outputs import PathLike, new_file, new_folder
 from limits_lm.text.sources import find_sources
 from limits_lm.text.vocabulary import SPECIALS, Vocabulary
 
@@ -30,6 +33,7 @@ def export(
     out: PathLike,
     *,
     half: bool = False,
+    max_ngrams: int | None = None,
     text: PathLike | None = None,
     raw: bool | None = None,
     encoding: str = "utf-8",
@@ -37,11 +41,22 @@ def export(
     """Writes any model to `out` as a self-contained bundle, with a model card and scores to check it by.
 
     `half` stores 16-bit weights. The card gives the bundle's own perplexity on the file `text`, if there is one.
+
+    If the name `out` ends in `.arpa` or `.arpa.gz`, an n-gram model or a mixture of them becomes one ARPA file instead.
+    `max_ngrams` prunes such a model to that size by relative entropy, whichever way it is written.
     """
     if text is not None:
         find_sources(text)
+    if names_arpa_file(out):
+        if half or text is not None:
+            raise UserError("--half and --text are for a bundle, so they cannot go with an ARPA file")
+        return _export_arpa(load(model), Path(out), max_ngrams)
     with new_folder(out) as folder:
-        if not _copy_run(locate(model), folder, half):
+        if max_ngrams is not None:
+            source = load(model)
+            facts = {"data": source.facts.get("data", {}), "training": {"max_ngrams": max_ngrams}}
+            as_one_ngram_model(source.scorer, max_ngrams, folder.parent).write_bundle(folder, half, facts)
+        elif not _copy_run(locate(model), folder, half):
             source = load(model)
             source.scorer.write_bundle(folder, half, _shareable(source.facts, half))
             del source
@@ -52,6 +67,13 @@ def export(
                 text, raw=raw, encoding=encoding
             )
         return finish_bundle(stored, folder)
+
+
+def _export_arpa(source: Model, out: Path, max_ngrams: int | None) -> BundleInfo:
+    with new_file(out) as file:
+        scorer = as_one_ngram_model(source.scorer, max_ngrams, file.parent)
+        write_arpa(scorer.table, scorer.vocabulary, file)
+    return {**Model(scorer, {}).info(), "bytes": out.stat().st_size}
 
 
 def _shareable(facts: Mapping[str, Any], half: bool) -> dict[str, Any]:

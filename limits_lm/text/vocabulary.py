@@ -73,6 +73,11 @@ class Vocabulary:
     def index(self) -> dict[str, int]:
         return dict(zip(self.words, itertools.count()))
 
+    @property
+    def shares(self) -> np.ndarray:
+        """Each word's share of the training tokens. Half a count is added, so that none is zero."""
+        return (self.counts + 0.5) / (self.counts + 0.5).sum()
+
     @functools.cached_property
     def lexicon(self) -> Lexicon:
         return Lexicon(self.words, np.arange(len(self), dtype=np.int32))

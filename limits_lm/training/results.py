@@ -22,6 +22,8 @@ class NgramResult(TypedDict):
     ngrams: list[int]
     parameters: int
     smoothing: str
+    prune: NotRequired[list[int]]
+    max_ngrams: NotRequired[int]
     seconds: float
     valid_perplexity: NotRequired[float]
 

@@ -52,9 +52,53 @@ def test_the_same_words_in_another_order_mix(run, trigram, tmp_path):
     assert np.exp(mixture.next_logprobs("the wolf")).sum() == pytest.approx(1, abs=1e-5)
 
 
-def test_other_vocabularies_are_refused(trigram, tmp_path):
-    with pytest.raises(UserError, match="builtin has another vocabulary"):
-        limits_lm.ensemble([trigram, "builtin"], tmp_path / "both")
+@pytest.fixture(scope="module")
+def zoo(tmp_path_factory):
+    """A bigram that has words which the toy corpus lacks, and lacks some of its words."""
+    folder = tmp_path_factory.mktemp("zoo")
+    lines = [line.replace("dog", "zebra").replace("cat", "yak") for line in toy_sentences(300, 3)]
+    (folder / "text.txt").write_text("\n".join(lines), "utf-8")
+    limits_lm.prepare(folder / "text.txt", folder / "data", hold_out=0)
+    limits_lm.train_ngram(folder / "data", folder / "model", order=2, arpa=folder / "model.arpa")
+    return folder / "model"
+
+
+@pytest.mark.parametrize("kind", ["neural", "n-gram", "arpa", "ensemble"])
+def test_models_with_different_words_mix_into_one_distribution(models, zoo, kind, tmp_path):
+    result = limits_lm.ensemble([models[kind], zoo], tmp_path / "both", weights=[3, 1])
+    both, first, second = map(limits_lm.load, (tmp_path / "both", models[kind], zoo))
+    assert result == {"weights": [0.75, 0.25]}
+    assert set(both.vocabulary.words) == {*first.vocabulary.words, *second.vocabulary.words}
+    prefix = "the old zebra sees a"  # each member reads the words that it lacks as it would alone
+    mixed, own, other = (
+        dict(zip(model.vocabulary.words, np.exp(model.next_logprobs(prefix)), strict=True))
+        for model in (both, first, second)
+    )
+    assert sum(mixed.values()) == pytest.approx(1, abs=1e-5)
+    assert mixed["fox"] == pytest.approx(0.75 * own["fox"] + 0.25 * other["fox"], rel=1e-4)
+    portions = {word: (mixed[word] - 0.25 * other[word]) / 0.75 / own["<UNK>"] for word in other.keys() - own.keys()}
+    assert portions["zebra"] > portions["yak"] > 0 and sum(portions.values()) <= 0.5001
+
+    words = [*prefix.split(), "yak", "dog", "qqq", "</S>"]
+    (score,), state, stepped = both.score([" ".join(words)], unknown="class"), both.start(), []
+    for word in words:
+        logprob, state = both.step(state, word, unknown="class")
+        stepped.append(logprob)
+    assert score.token_logprobs_nats == pytest.approx(stepped, abs=1e-4) and score.oov == 1
+    assert np.exp(stepped[5]) == pytest.approx(mixed["yak"], rel=1e-4)
+
+
+def test_weights_are_fitted_across_vocabularies(trigram, zoo, tmp_path):
+    (text := tmp_path / "text.txt").write_text("\n".join(toy_sentences(60, 8)).replace("dog", "zebra"), "utf-8")
+    result = limits_lm.ensemble([trigram, zoo], tmp_path / "both", fit=text)
+    assert limits_lm.load(tmp_path / "both").evaluate_file(text)["perplexity"] == pytest.approx(result["fit_perplexity"])
+    assert result["fit_perplexity"] < min(result["member_perplexities"])
+
+
+@pytest.mark.parametrize("weights", [[1], [1, -1], [0, 0], [1, float("nan")], "11"], ids=str)
+def test_bad_weights_are_refused(trigram, tmp_path, weights):
+    with pytest.raises(UserError, match="weights"):
+        limits_lm.ensemble([trigram, trigram], tmp_path / "both", weights=weights)
     assert not any(tmp_path.iterdir())
 
 

@@ -126,10 +126,11 @@ def test_undefined_discounts_fall_back_and_say_so(tmp_path, caplog):
 
 
 def test_small_batches_give_the_same_model(corpus, trigram, tmp_path, monkeypatch):
-    monkeypatch.setattr(counts, "_WORK_BYTES_A_ROW", 40_000_000)
+    monkeypatch.setattr(windows, "_MOST_TOKENS_A_PIECE", 700)
+    monkeypatch.setattr(windows, "_IDS_A_BLOCK", 300)
     limits_lm.train_ngram(corpus, tmp_path / "model", order=3)
-    files = list(trigram.glob("*-grams*"))
-    assert len(files) == 9 and all(path.read_bytes() == (tmp_path / "model" / path.name).read_bytes() for path in files)
+    files = list(trigram.glob("ngrams.*"))
+    assert len(files) == 3 and all(path.read_bytes() == (tmp_path / "model" / path.name).read_bytes() for path in files)
 
 
 @pytest.mark.parametrize(

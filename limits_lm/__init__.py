@@ -21,17 +21,21 @@ if TYPE_CHECKING:
     from limits_lm.inference.results import PairsAccuracy as PairsAccuracy
     from limits_lm.inference.results import Prediction as Prediction
     from limits_lm.inference.results import Surprisal as Surprisal
+    from limits_lm.inference.results import WordVectors as WordVectors
     from limits_lm.inference.scores import Score as Score
     from limits_lm.inference.states import State as State
     from limits_lm.nn.runtime import tune_process as tune_process
     from limits_lm.release.bundling import BundleInfo as BundleInfo
     from limits_lm.release.bundling import export as export
     from limits_lm.release.comparison import compare as compare
+    from limits_lm.release.elmo.converting import export_elmo as export_elmo
+    from limits_lm.release.elmo.converting import import_elmo as import_elmo
     from limits_lm.release.google import import_google_lm1b as import_google_lm1b
     from limits_lm.release.report import line_chart as line_chart
     from limits_lm.release.report import report as report
     from limits_lm.release.verifying import Verified as Verified
     from limits_lm.release.verifying import verify as verify
+    from limits_lm.release.word2vec import export_word2vec as export_word2vec
     from limits_lm.storage.downloads import download as download
     from limits_lm.text.preparing import CorpusSummary as CorpusSummary
     from limits_lm.text.preparing import prepare as prepare
@@ -44,6 +48,7 @@ if TYPE_CHECKING:
     from limits_lm.training.results import NgramResult as NgramResult
     from limits_lm.training.results import TrainingResult as TrainingResult
     from limits_lm.training.sizes import info as info
+    from limits_lm.training.vectors.training import train_vectors as train_vectors
 
 __version__ = "0.1.0"
 _HOMES = {
@@ -71,11 +76,15 @@ _HOMES = {
     "TrainingResult": "training.results",
     "UserError": "errors",
     "Verified": "release.verifying",
+    "WordVectors": "inference.results",
     "compare": "release.comparison",
     "demo": "training.demo",
     "download": "storage.downloads",
     "ensemble": "inference.ensembles",
     "export": "release.bundling",
+    "export_elmo": "release.elmo.converting",
+    "export_word2vec": "release.word2vec",
+    "import_elmo": "release.elmo.converting",
     "import_google_lm1b": "release.google",
     "info": "training.sizes",
     "line_chart": "release.report",
@@ -85,6 +94,7 @@ _HOMES = {
     "report": "release.report",
     "train": "training.loop",
     "train_ngram": "training.ngrams",
+    "train_vectors": "training.vectors.training",
     "tune_process": "nn.runtime",
     "verify": "release.verifying",
 }

@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import limits_lm
-from limits_lm.cli import combining, preparing, releasing, training, using
+from limits_lm.cli import combining, preparing, releasing, training, using, vectors
 from limits_lm.errors import HostError, UserError
 from limits_lm.text.showing import printable
 
@@ -22,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (preparing, training, using, combining, releasing):
+for commands in (preparing, training, vectors, using, combining, releasing):
     app.add_typer(commands.app)
 
 

@@ -261,5 +261,5 @@ def embed(
     encoding: Encoding = "utf-8",
     json: Json = False,
 ) -> None:
-    """Write each token's word vector and layer states to an .npz file."""
+    """Write each token's word vector and layer states to an .npz file, or in ELMo's layout to an .hdf5 file."""
     show(limits_lm.load(model, language=language).embed_file(text, out, raw=raw, encoding=encoding), json)

@@ -1,4 +1,4 @@
-"""Word vectors and layer states: a word's neighbours, and a whole file as one `.npz` written in bounded memory."""
+"""Word vectors and layer states: a word's neighbours, and a whole file as `.npz` or HDF5, written in bounded memory."""
 
 import itertools
 import shutil
@@ -18,11 +18,16 @@ from limits_lm.text.vocabulary import SPECIALS
 if TYPE_CHECKING:
     from limits_lm.inference.neural import NeuralScorer
 
+_SENTENCES_AT_ONCE = 1024
+_HDF5_SUFFIXES = (".hdf5", ".h5")
+
 
 def neighbors(scorer: "NeuralScorer", word: str, top: int) -> Neighbors:
     if not isinstance(word, str):
         raise UserError(f"neighbors takes one word, not {word!r:.60}")
     word, vocabulary = canonical(word), scorer.vocabulary
+    if len(vocabulary) == len(SPECIALS):
+        raise UserError("this model has no vocabulary in which to look for neighbours")
     own = vocabulary.index.get(word)
     if own is None and not scorer.spells_inputs:
         raise UserError(f"{word!r} is not in the vocabulary, and only a char-CNN model has a vector for any string")
@@ -33,7 +38,12 @@ def neighbors(scorer: "NeuralScorer", word: str, top: int) -> Neighbors:
 
 
 def embed(scorer: "NeuralScorer", blocks: Iterable[Sentences]) -> Iterator[Embedding]:
-    for block in filter(None, blocks):
+    pieces = (
+        block[first : first + _SENTENCES_AT_ONCE]
+        for block in blocks
+        for first in range(0, len(block), _SENTENCES_AT_ONCE)
+    )
+    for block in pieces:
         text = scorer.vocabulary.encode(block)
         tokens = [[START, *words] for words in block]
         distinct = {word: row for row, word in enumerate(dict.fromkeys(itertools.chain.from_iterable(tokens)))}
@@ -47,7 +57,31 @@ def embed(scorer: "NeuralScorer", blocks: Iterable[Sentences]) -> Iterator[Embed
 
 
 def write_embeddings(sentences: Iterable[Embedding], path: Path) -> EmbeddedText:
-    """`path` lies in scratch space. Each array has a row for each token; `sentence_ids` count lines from 1."""
+    """`path` lies in scratch space, and its suffix chooses the format."""
+    written = (_write_hdf5 if path.suffix.lower() in _HDF5_SUFFIXES else _write_npz)(sentences, path)
+    if not written["sentences"]:
+        raise UserError("the text has no lines")
+    return written
+
+
+def _write_hdf5(sentences: Iterable[Embedding], path: Path) -> EmbeddedText:
+    """ELMo's layout. `<S>` is left out, and the first layer is the word's vector, once for each direction."""
+    import h5py
+
+    written: EmbeddedText = {"sentences": 0, "tokens": 0}
+    with h5py.File(path, "w", locking=False) as file:
+        for number, sentence in enumerate(sentences):
+            vectors, layers = sentence["word_vectors"][1:], sentence["layers"][:, 1:]
+            copies, rest = divmod(layers.shape[2], vectors.shape[1])
+            if rest:
+                raise UserError("this model's word vectors and layers differ in width, so write them to an .npz file")
+            file[str(number)] = np.concatenate([np.tile(vectors, copies)[None], layers])
+            written = {"sentences": number + 1, "tokens": written["tokens"] + len(vectors)}
+    return written
+
+
+def _write_npz(sentences: Iterable[Embedding], path: Path) -> EmbeddedText:
+    """Each array has a row for each token; `sentence_ids` count lines from 1."""
     drafts = {name: path.with_name(f"{path.name}.{name}") for name in ("word_vectors", "layers")}
     shapes: dict[str, tuple[int, ...]] = {}
     tokens: list[str] = []
@@ -65,7 +99,7 @@ def write_embeddings(sentences: Iterable[Embedding], path: Path) -> EmbeddedText
                 "layers": (len(tokens), *states.shape[1:]),
             }
     if not tokens:
-        raise UserError("the text has no lines")
+        return {"sentences": 0, "tokens": 0}
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in (
             ("tokens", np.array(tokens)),

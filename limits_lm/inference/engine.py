@@ -1,5 +1,6 @@
 """Runs a network's compiled functions at a few fixed sizes, so that no length of text compiles anything new."""
 
+import copy
 import functools
 import itertools
 import sys
@@ -24,6 +25,7 @@ from limits_lm.text.spelling import Lexicon
 _WIDTHS, _STEPS_A_CALL = (2, 8, 64), 32  # XLA has no fast product for a single row
 _ROWS, _DECODING_ROWS = (16, 128, 1024), (2, 16)
 _ROWS_OF_ALL_DEVICES = 8192  # each device works on all of them at once
+_NUMBERS_REMEMBERED = 1 << 26
 
 
 def _chunks(count: int, sizes: tuple[int, ...]) -> Iterator[tuple[np.ndarray, int]]:
@@ -73,6 +75,7 @@ class Engine:
         parts = {name: devices.local_parts(weight) for name, weight in dense.items()}
         self._copies = [{name: parts[name][index] for name in parts} for index in range(jax.local_device_count())]
         self._input_shares = {table.name: shares[table.name] for table in self._network.encoder.tables()}
+        self._remembered: dict[str, Any] = {}
         self.start: State = self._blueprint.state_from(
             START_STATE, {name: np.array(dense[name]) for name in self._blueprint.start}
         )
@@ -145,7 +148,28 @@ class Engine:
         totals = [size * self._devices for size in sizes]
         return _in_chunks(call, order, (totals[0], *(total for total in totals[1:] if total <= _ROWS_OF_ALL_DEVICES)))
 
+    @functools.cached_property
+    def backward(self) -> "Engine":
+        """Of a bidirectional model. The same programs run with the backward core's weights in the forward one's place."""
+        turned = copy.copy(self)
+        turned._copies = [{name: own.get(f"backward_{name}", own[name]) for name in own} for own in self._copies]
+        return turned
+
     def input_vectors(self, lexicon: Lexicon) -> np.ndarray:
+        """A spelling is costly to encode, so the vectors of recent words are remembered."""
+        words, room = lexicon.words, _NUMBERS_REMEMBERED // self._network.encoder.width
+        if not self._network.encoder.reads_spellings or len(words) > room // 4:
+            return self._encoded(lexicon)
+        found = {word: self._remembered.get(word) for word in words}
+        if new := [place for place, word in enumerate(words) if found[word] is None]:
+            fresh = Lexicon([words[place] for place in new], lexicon.ids[new])
+            found.update(zip(fresh.words, self._encoded(fresh), strict=True))
+            if len(self._remembered) + len(new) > room:
+                self._remembered.clear()
+            self._remembered.update(found)
+        return np.array([found[word] for word in words])
+
+    def _encoded(self, lexicon: Lexicon) -> np.ndarray:
         def plan(words: np.ndarray) -> tuple[Feed]:
             return (self._network.encoder.plan(words, lexicon),)
 

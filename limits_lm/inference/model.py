@@ -389,7 +389,10 @@ class Model:
     def embed_file(
         self, text: Sources, out: PathLike, *, raw: bool | None = None, encoding: str = "utf-8"
     ) -> results.EmbeddedText:
-        """Writes `tokens`, `sentence_ids`, `word_vectors` and `layers` [tokens, layers, width] to a new `.npz` file."""
+        """Writes `tokens`, `sentence_ids`, `word_vectors` and `layers` [tokens, layers, width] to a new `.npz` file.
+
+        If `out` ends in `.hdf5` or `.h5`, it has ELMo's layout: an array [layers + 1, tokens, width] for each line.
+        """
         scorer, segmenter = self.neural("embed"), self.segmenter(raw)
         with new_file(out) as path:
             blocks = (segmenter.lines(records.lines) for records in read_documents(text, encoding))

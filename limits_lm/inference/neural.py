@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from limits_lm.inference import backward
 from limits_lm.inference.engine import Engine
 from limits_lm.inference.programs import MAX_SEQUENCES, Programs
 from limits_lm.inference.scorer import CONTEXTS_AT_ONCE, Scorer
@@ -80,6 +81,7 @@ class NeuralScorer(Scorer):
         self.vocabulary, self.blueprint, self._engine = vocabulary, blueprint, engine
         self.scores_spellings = blueprint.network.head.scores_spellings
         self.spells_inputs = blueprint.network.encoder.reads_spellings
+        self.bidirectional = blueprint.config.core.bidirectional
 
     @classmethod
     def from_stored(cls, blueprint: Blueprint, vocabulary: Vocabulary, weights: Mapping[str, Source]) -> "NeuralScorer":
@@ -117,7 +119,7 @@ class NeuralScorer(Scorer):
 
     @property
     def _carries_state(self) -> bool:
-        return not self.blueprint.config.train.reset_state
+        return not self.blueprint.config.resets_state
 
     def token_logprobs(
         self, text: Encoded, normalize: np.ndarray, carried: dict[Scorer, Any] | None = None
@@ -133,6 +135,13 @@ class NeuralScorer(Scorer):
             if carried is not None:
                 carried[self] = walked.last_state
         return scores
+
+    @functools.cached_property
+    def _backward(self) -> "NeuralScorer":
+        return NeuralScorer(self.blueprint, self.vocabulary, self._engine.backward)
+
+    def backward_logprob(self, text: Encoded) -> float:
+        return float(self._backward.token_logprobs(backward.for_scoring(text), np.ones(len(text.ids), bool)).sum())
 
     def begin(self, prefix: Encoded) -> Contexts:
         for walked in self._walk(prefix):
@@ -176,7 +185,13 @@ class NeuralScorer(Scorer):
         return vectors
 
     def layer_states(self, text: Encoded) -> np.ndarray:
-        """[tokens, layers, width]: the outputs after reading each of `text.inputs`."""
+        """[tokens, layers, width]: the outputs after reading each of `text.inputs`, and then the backward core's."""
+        if not self.bidirectional:
+            return self._layer_states(text)
+        reverse, places = backward.for_embedding(text)
+        return np.concatenate([self._layer_states(text), self._backward._layer_states(reverse)[places]], axis=2)
+
+    def _layer_states(self, text: Encoded) -> np.ndarray:
         return np.concatenate([walked.layers[walked.node_of] for walked in self._walk(text)])
 
     def describe(self) -> dict[str, Any]:

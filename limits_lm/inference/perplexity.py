@@ -71,7 +71,8 @@ def evaluate(
     with_raw = sample is not None or scorer.scores_spellings
     carried: list[dict[Scorer, Any] | None] = [{}, {}] if carry_state else [None, None]
     every, known = _Sums(), _Sums()
-    sentence_count, size, spellings = 0, 0, 0.0
+    sentence_count, size, spellings, backward = 0, 0, 0.0, 0.0
+    both_ways = scorer.bidirectional and sample is None
     for block in blocks:
         if not (sentences := list(filter(None, block))):
             continue
@@ -83,6 +84,7 @@ def evaluate(
         every.add(scores, raw, chosen)
         known.add(scores[is_known], raw[is_known], chosen[is_known])
         spellings += float(spelling_logprobs(scorer, text)[1].sum())
+        backward += scorer.backward_logprob(text) if both_ways else 0
         sentence_count += len(sentences)
         size += text_bytes(sentences)
     if not every.tokens:
@@ -98,6 +100,8 @@ def evaluate(
         "oov": every.tokens - known.tokens,
         "oov_share": (every.tokens - known.tokens) / every.tokens,
     }
+    if both_ways:
+        result["backward_perplexity"] = perplexity(backward, every.tokens)
     if scorer.scores_spellings:
         result["raw_perplexity"] = perplexity(every.raw, every.tokens)
     if sample is not None:

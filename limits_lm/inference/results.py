@@ -9,7 +9,8 @@ class Evaluation(TypedDict):
     """How well a model predicts a text. `tokens` counts every word and each `</S>`, and `oov` the unknown ones.
 
     In `perplexity` an unknown word gets the whole probability of `<UNK>`, and `perplexity_known` leaves such words out.
-    In `bits_per_byte` it also pays for its spelling, so that figure compares across vocabularies.
+    In `bits_per_byte` it also pays for its spelling, so that figure compares across vocabularies. A bidirectional model
+    also has a `backward_perplexity`, unless the figures are estimated from a sample.
     """
 
     perplexity: float
@@ -19,6 +20,7 @@ class Evaluation(TypedDict):
     tokens: int
     oov: int
     oov_share: float
+    backward_perplexity: NotRequired[float]
     raw_perplexity: NotRequired[float]
     perplexity_interval: NotRequired[list[float]]
     sampled_tokens: NotRequired[int]
@@ -83,7 +85,10 @@ class Neighbors(TypedDict):
 
 
 class Embedding(TypedDict):
-    """A sentence's `tokens` (`<S>` first), `word_vectors` [tokens, width] and `layers` [layers, tokens, width]."""
+    """A sentence's `tokens` (`<S>` first), `word_vectors` [tokens, width] and `layers` [layers, tokens, width].
+
+    A bidirectional model's `layers` are twice as wide: the forward core's output, and then the backward core's.
+    """
 
     tokens: list[str]
     word_vectors: np.ndarray
@@ -95,6 +100,13 @@ class EmbeddedText(TypedDict):
 
     sentences: int
     tokens: int
+
+
+class WordVectors(TypedDict):
+    """How many words a file of word vectors has, and how wide each vector is."""
+
+    words: int
+    width: int
 
 
 class EnsembleWeights(TypedDict):

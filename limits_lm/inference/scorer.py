@@ -21,6 +21,7 @@ CONTEXTS_AT_ONCE = 32  # each takes a row as long as the vocabulary
 class Scorer(abc.ABC):
     vocabulary: Vocabulary
     scores_spellings = False  # its unnormalised scores are probabilities too, of spellings
+    bidirectional = False
     survives_fork = False  # JAX does not
     default_unknown: Unknown = "spelled"
 
@@ -37,6 +38,10 @@ class Scorer(abc.ABC):
         Each sentence stands alone, unless `carried` is given: then the text is one stream,
         and that dictionary takes the state from each call to the next.
         """
+
+    def backward_logprob(self, text: Encoded) -> float:
+        """Of all of `text`, by the backward half of a `bidirectional` model."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def begin(self, prefix: Encoded) -> Contexts:

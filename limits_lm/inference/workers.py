@@ -75,7 +75,7 @@ class RemoteScorer(Scorer):
             env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
         )
         weakref.finalize(self, _stop, self._helper, os.getpid())
-        self.facts, self.scores_spellings = self._call("opened")
+        self.facts, self.scores_spellings, self.bidirectional = self._call("opened")
 
     def _call(self, name: str, *arguments: Any) -> Any:
         assert self._helper.stdin and self._helper.stdout
@@ -101,6 +101,9 @@ class RemoteScorer(Scorer):
 
     def token_contexts(self, text: Encoded, wanted: np.ndarray, carry_state: bool) -> list[Contexts]:
         return self._call("token_contexts", text, wanted, carry_state)
+
+    def backward_logprob(self, text: Encoded) -> float:
+        return self._call("backward_logprob", text)
 
     def begin(self, prefix: Encoded) -> Contexts:
         return self._call("begin", prefix)
@@ -159,7 +162,7 @@ def serve() -> None:
         return scorer.token_logprobs(text, normalize, carried), carried.get(scorer)
 
     own_calls: dict[str, Any] = {
-        "opened": lambda: (model().facts, model().scorer.scores_spellings),
+        "opened": lambda: (model().facts, model().scorer.scores_spellings, model().scorer.bidirectional),
         "read": lambda name: getattr(model().scorer, name),
         "carry": carry,
     }

@@ -26,6 +26,18 @@ class Config(Section):
     head: HeadSpec
     train: TrainConfig
 
+    @property
+    def must_reset_state(self) -> bool:
+        """Whether sentences are scored from the zero state whatever training does, so that training should do so too.
+
+        A core without a mean state may still carry its state, if the text is not shuffled.
+        """
+        return self.core.bidirectional or (self.train.shuffle and not self.core.starts_from_mean)
+
+    @property
+    def resets_state(self) -> bool:
+        return self.train.reset_state or self.must_reset_state
+
     def flat(self) -> Settings:
         """Every setting that these parts have, by its dotted name, as JSON would hold it."""
         return settings_of(self)

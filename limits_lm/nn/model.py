@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 from jax import Array
@@ -12,7 +13,7 @@ from jax import Array
 from limits_lm.errors import UserError
 from limits_lm.nn.arithmetic import Dropping, Matmul
 from limits_lm.nn.config import Config
-from limits_lm.nn.cores.base import State
+from limits_lm.nn.cores.base import Core, State
 from limits_lm.nn.feeds import Feed
 from limits_lm.nn.heads.noise import Draw
 from limits_lm.nn.specs import Context
@@ -43,13 +44,33 @@ class Network(Part):
         self.head = config.head.build(config.core.output_width, self.context)
         self.encoder = config.encoder.build(config.core.width, self.head.word_table(), self.context)
         self.core = config.core.build(self.encoder.width, self.context.matmul)
+        if config.core.bidirectional:
+            self.backward_core = config.core.build(self.encoder.width, self.context.matmul)
+
+    def cores(self) -> list[Core]:
+        return [self.core, self.backward_core] if self.config.core.bidirectional else [self.core]
+
+    def zero_state(self, streams: int) -> State:
+        """What training carries from step to step."""
+        states = [core.zero_state(streams) for core in self.cores()]
+        return states if self.config.core.bidirectional else states[0]
 
     def loss(self, feed: BatchFeed, rows: Rows, state: State) -> tuple[Array, State]:
         """The sum of the batch's losses, and the state to carry on."""
         x_TxBxD = self.encoder(feed.encoder, rows).reshape(*feed.mask_TxB.shape, -1)
-        outputs, state = self.core(x_TxBxD, state, feed.resets_TxB, feed.dropping)
+        read = self._both_ways if self.config.core.bidirectional else self.core
+        outputs, state = read(x_TxBxD, state, feed.resets_TxB, feed.dropping)
         losses = self.head.loss(outputs[-1].reshape(feed.mask_TxB.size, -1), feed.head, rows)
         return (losses * feed.mask_TxB.ravel()).sum(), state
+
+    def _both_ways(
+        self, x_TxBxD: Array, states: State, resets_TxB: Array, dropping: Dropping | None
+    ) -> tuple[list[Array], State]:
+        """The second half of the time axis is other text, read backwards. So the encoder and the head serve both."""
+        droppings = dropping, dropping and Dropping(dropping.rate, ~dropping.stream_seeds)
+        halves = zip(self.cores(), jnp.split(x_TxBxD, 2), states, jnp.split(resets_TxB, 2), droppings, strict=True)
+        (forward, forward_state), (backward, backward_state) = (core(*own) for core, *own in halves)
+        return [jnp.concatenate([forward[-1], backward[-1]])], [forward_state, backward_state]
 
     def plan(
         self, batch: Batch, lexicon: Lexicon, vocabulary: Lexicon, noise: Draw | None, dropping: Dropping | None = None
@@ -59,7 +80,8 @@ class Network(Part):
             self.encoder.plan(batch.inputs.ravel(), lexicon),
             self.head.plan_loss(lexicon.ids.take(batch.targets.ravel()), vocabulary, noise),
             batch.mask,
-            batch.inputs == START_ID if self.config.train.reset_state else None,
+            # Only a backward stream has `</S>` as an input.
+            (batch.inputs == START_ID) | (batch.inputs == END_ID) if self.config.resets_state else None,
             batch.targets[-1] == END_ID,
             dropping,
         )
@@ -82,9 +104,9 @@ class Blueprint:
         self.tables = {table.name: table for table in network.head.tables() + network.encoder.tables()}
         learned: dict[str, Declared | Table] = {**self.dense, **self.tables}
         self.parameters = sum(math.prod(weight.shape) for weight in learned.values())
-        self.stream_state = jax.tree.map(
+        self.stream_state, self.carried_state = jax.tree.map(
             lambda rows: jax.ShapeDtypeStruct(rows.shape[1:], rows.dtype),
-            jax.eval_shape(lambda: network.core.zero_state(1)),
+            jax.eval_shape(lambda: (network.core.zero_state(1), network.zero_state(1))),
         )
         self.start = self.named_state(START_STATE, self.stream_state)
         self.declared = learned | {name: Declared(leaf.shape) for name, leaf in self.start.items()}
@@ -104,8 +126,10 @@ class Blueprint:
         }
 
     def state_from(self, prefix: str, arrays: Mapping[str, Any]) -> State:
-        leaves = [arrays[name].astype(leaf.dtype) for name, leaf in self.named_state(prefix, self.stream_state).items()]
-        return jax.tree.unflatten(jax.tree.structure(self.stream_state), leaves)
+        """The start state, which is that of the forward core, or else what training carries."""
+        like = self.stream_state if prefix == START_STATE else self.carried_state
+        leaves = [arrays[name].astype(leaf.dtype) for name, leaf in self.named_state(prefix, like).items()]
+        return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
     def initial_weights(self, seed: int) -> dict[str, Source]:
         """They are the same on any number of devices."""

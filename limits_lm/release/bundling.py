@@ -111,6 +111,7 @@ def finish_bundle(stored: Model, folder: Path) -> BundleInfo:
         " ".join(words[:: 1 + len(words) // 8]),
         " ".join([*words[:2], "looooook", "naïveté"]),
     ]
+    sentences = sentences if words else []  # an imported ELMo has no words, and gives no scores
     scores = zip(sentences, stored.score(sentences, raw=False, unknown="class"), strict=True)
     write_json(
         folder / EXPECTED_FILE,

@@ -24,9 +24,20 @@ class Batch(NamedTuple):
 
 class Batches:
     def __init__(
-        self, split: Split, streams: int, unroll: int, shuffle: bool, seed: int, share: range | None = None
+        self,
+        split: Split,
+        streams: int,
+        unroll: int,
+        shuffle: bool,
+        seed: int,
+        share: range | None = None,
+        both_ways: bool = False,
     ) -> None:
-        """`share` is the streams that this host reads. Any past the last are empty, so that devices get equal parts."""
+        """`share` is the streams that this host reads. Any past the last are empty, so that devices get equal parts.
+
+        With `both_ways`, a batch goes on with as many rows again, in which each stream is read from its end.
+        """
+        self._both_ways = both_ways
         self._split, self._unroll, self._shuffle, self._seed = split, unroll, shuffle, seed
         self.tokens_an_epoch = len(split.ids)
         self._lengths = np.diff(np.arange(streams + 1) * self.tokens_an_epoch // streams)
@@ -46,13 +57,21 @@ class Batches:
         epoch, within = divmod(step, self.steps_an_epoch)
         read, offset = divmod(within, _STEPS_A_READ)
         if self._read != (epoch, read):
-            self._read, self._rows = (epoch, read), self._read_rows(epoch, read * _STEPS_A_READ * self._unroll)
+            first, ways = read * _STEPS_A_READ * self._unroll, (False, True)[: 1 + self._both_ways]
+            self._read, self._rows = (epoch, read), [self._read_rows(epoch, first, backward) for backward in ways]
         window = slice(offset * self._unroll, (offset + 1) * self._unroll)
-        return Batch(*(rows[window] for rows in self._rows))
+        if not self._both_ways:
+            return Batch(*(rows[window] for rows in self._rows[0]))
+        inputs, targets, mask = (
+            np.concatenate([rows[window] for rows in both]) for both in zip(*self._rows, strict=True)
+        )
+        return Batch(inputs, targets, mask * np.float32(0.5))  # a token's loss is the mean of the two directions'
 
-    def _read_rows(self, epoch: int, first: int) -> Batch:
+    def _read_rows(self, epoch: int, first: int, backward: bool) -> Batch:
         positions = self._starts + np.arange(first, first + _STEPS_A_READ * self._unroll)
         mask = positions < self._stops
+        if backward:
+            positions = self._starts + self._stops - 1 - positions
         positions %= self.tokens_an_epoch
         if self._shuffle:
             self._order_sentences(epoch)
@@ -60,7 +79,8 @@ class Batches:
             positions += self._split.ends.take(self._order.take(places)) - self._shuffled_ends.take(places)
         ids = self._split.ids
         # Position -1 is the last `</S>`, so the first sentence starts like every other.
-        rows = as_inputs(ids.take(positions - 1)), ids.take(positions), mask
+        earlier, later = ids.take(positions - 1), ids.take(positions)
+        rows = (later, earlier, mask) if backward else (as_inputs(earlier), later, mask)
         return Batch(*(np.ascontiguousarray(row.T) for row in rows))
 
     def _order_sentences(self, epoch: int) -> None:

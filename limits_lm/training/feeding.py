@@ -51,7 +51,8 @@ class Feeder:
         self.streams_a_batch = -(-streams // (devices * train.accumulate))
         each = self.streams_a_batch * train.accumulate
         self._own_streams = range(own.start * each, own.stop * each)
-        self.batches = Batches(text.split, streams, train.unroll, train.shuffle, seed, self._own_streams)
+        both_ways = blueprint.config.core.bidirectional
+        self.batches = Batches(text.split, streams, train.unroll, train.shuffle, seed, self._own_streams, both_ways)
 
     def plan(self, step: int) -> list[DevicePlan]:
         """For each of this host's devices. It depends only on the seed and the step."""

@@ -70,7 +70,8 @@ def _training_cost(blueprint: Blueprint) -> Cost:
     config, network = blueprint.config, blueprint.network
     parts = (network.encoder, config.encoder), (network.core, config.core), (network.head, config.head)
     costs = ((part.cost(config.train.batch * config.train.unroll), spec.rate_scale) for part, spec in parts)
-    return Cost().plus(*(Cost(cost.multiplications * (3 if learns else 1), cost.values) for cost, learns in costs))
+    each = [Cost(cost.multiplications * (3 if learns else 1), cost.values) for cost, learns in costs]
+    return Cost().plus(*each * len(network.cores()))
 
 
 def preset_needs(preset: str, corpus: Corpus | None, overrides: Settings, devices: int) -> Info:

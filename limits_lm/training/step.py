@@ -67,7 +67,7 @@ class Step:
         for name, optimizer in self.optimizers.items():
             layout |= {f"{slot}/{name}": (weights[name], value) for slot, value in optimizer.initial_slots().items()}
         own_streams = self.train.accumulate * -(-self.streams // (devices * self.train.accumulate))
-        for name, leaf in blueprint.named_state(CARRY, blueprint.stream_state).items():
+        for name, leaf in blueprint.named_state(CARRY, blueprint.carried_state).items():
             layout[name] = Dealing((self.streams, *leaf.shape), (own_streams, *leaf.shape), dtype=leaf.dtype), 0.0
         return layout | {_START_MASS: (Dealing.of_dense((), devices), 0.0)}
 
@@ -136,7 +136,8 @@ class Step:
 
     def _clip(self, gradients: Weights) -> tuple[Weights, Array]:
         limit, network = self.train.clip, self.blueprint.network
-        scope = (network if self.train.clip_scope == "dense" else network.core).declared()
+        parts = [network] if self.train.clip_scope == "dense" else network.cores()
+        scope = {name for part in parts for name in part.declared()}
         clipped = {name: gradient for name, gradient in gradients.items() if name in scope}
         norm = jnp.sqrt(self.owners.total(sum((jnp.vdot(value, value) for value in clipped.values()), jnp.zeros(()))))
         scale = limit / jnp.maximum(norm, limit) if limit else 1.0
@@ -161,7 +162,7 @@ class Step:
     def _start_state(self, shares: Shares, carry: State, batches: BatchFeed) -> Shares:
         """A running mean of the states between sentences. Others count a little, for text that is one long line."""
         owners, names = self.owners, [WEIGHTS + name for name in self.blueprint.start]
-        if self.train.reset_state or not self.blueprint.config.core.starts_from_mean:
+        if self.blueprint.config.resets_state or not self.blueprint.config.core.starts_from_mean:
             return {name: jnp.zeros_like(shares[name]) for name in names}
         if not (self.blueprint.config.encoder.rate_scale or self.blueprint.config.core.rate_scale):
             return {}  # a frozen model starts its sentences as it did

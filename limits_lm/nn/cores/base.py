@@ -41,7 +41,12 @@ class CoreSpec(Spec):
     width: Annotated[PositiveInt, "The width of word vectors, and of each layer's output."] = 512
     layers: Annotated[PositiveInt, "The number of layers."] = 1
     dropout: Annotated[Fraction, "Applies before and after each layer, and never on the recurrence."] = 0.1
+    residual: Annotated[bool, "Adds each layer's input to its output, from the second layer on."] = False
+    bidirectional: Annotated[bool, "Trains a second core, which reads each sentence from its end."] = False
     rate_scale: RateScale = 1.0
+
+    def idle(self) -> dict[str, str]:
+        return {} if self.layers > 1 else {"residual": "core.layers=2 or more"}
 
     @property
     def output_width(self) -> int:
@@ -76,6 +81,8 @@ class Core(Part):
         outputs, last_states = [dropout(x_TxBxD, dropping, 0)], []
         for depth, (layer, own_state) in enumerate(zip(self.layers, state, strict=True)):
             output, last = layer(outputs[-1], own_state, resets_TxB)
+            if depth and self.spec.residual:
+                output += outputs[-1]
             outputs.append(dropout(output, dropping, depth + 1))
             last_states.append(last)
         return outputs[1:], last_states

@@ -27,7 +27,7 @@ class Lstm(ProjectedSpec):
     projection_clip: Annotated[NonNegativeFloat, "Bounds the projected output; 0 is no limit."] = 0.0
 
     def idle(self) -> dict[str, str]:
-        return {} if self.projection else {"projection_clip": "core.projection=true"}
+        return super().idle() | ({} if self.projection else {"projection_clip": "core.projection=true"})
 
     def layer(self, depth: int, inputs: int, matmul: Matmul) -> Layer:
         return LstmLayer(self, inputs, matmul)

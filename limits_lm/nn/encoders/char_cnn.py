@@ -20,6 +20,7 @@ from limits_lm.nn.weights import Cost, Init, Linear, Part, Rows, Table
 from limits_lm.text.spelling import SYMBOLS, Lexicon
 
 _PAPERS_FILTERS = (1, 32), (2, 32), (3, 64), (4, 128), (5, 256), (6, 512), (7, 1024), (7, 2048)
+GATE_OFFSET = -2  # a highway's gate is nearly shut at first, so that the input passes through
 
 
 class CharCnnSizes(Section):
@@ -97,5 +98,5 @@ class Highway(Part):
         self.gate, self.transform = (Linear(self.features, self.features, self.matmul) for _ in range(2))
 
     def __call__(self, x_WxF: Array) -> Array:
-        gate = jax.nn.sigmoid(self.gate(x_WxF) - 2)  # nearly shut at first, so that the input passes through
+        gate = jax.nn.sigmoid(self.gate(x_WxF) + GATE_OFFSET)
         return gate * jax.nn.relu(self.transform(x_WxF)) + (1 - gate) * x_WxF

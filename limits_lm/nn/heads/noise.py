@@ -37,7 +37,8 @@ class Noise:
     def _first_try(self) -> np.ndarray:
         return np.empty(len(self._counts), np.int32)
 
-    def _words_at(self, quantiles: np.ndarray) -> np.ndarray:
+    def words_at(self, quantiles: np.ndarray) -> np.ndarray:
+        """Turns numbers that are uniform between 0 and 1 into independent draws."""
         if self._power is None:
             ranks = np.exp(quantiles * math.log(len(self._counts) + 1)).astype(np.intp)
             return np.minimum(ranks, len(self._counts)) - 1
@@ -46,7 +47,7 @@ class Noise:
     def draw(self, rng: np.random.Generator) -> Draw:
         """Draws until `samples` words are distinct."""
         samples = self.samples
-        words = self._words_at(rng.random(self._enough))
+        words = self.words_at(rng.random(self._enough))
         while True:
             tries = np.arange(len(words), dtype=np.int32)
             self._first_try.put(words[::-1], tries[::-1])  # the last write wins; this is faster than sorting
@@ -54,7 +55,7 @@ class Noise:
             if len(firsts) == samples:
                 self._enough = int(1.03 * firsts[-1]) + 1
                 return Draw(words.take(firsts).astype(np.int32), float(firsts[-1] + 1))
-            words = np.concatenate([words, self._words_at(rng.random(len(words)))])
+            words = np.concatenate([words, self.words_at(rng.random(len(words)))])
 
     def log_expected_counts(self, ids: np.ndarray, tries: float) -> np.ndarray:
         return np.log(-np.expm1(np.float32(tries) * self._log_missed.take(ids)))

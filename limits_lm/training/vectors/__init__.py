@@ -1,0 +1,1 @@
+"""Word vectors that are learned on their own, without a language model."""

@@ -4,7 +4,7 @@ from limits_lm.nn.arithmetic import Matmul, log_sum_exp
 from limits_lm.nn.cores.base import CoreSpec, Layer, recur
 from limits_lm.nn.encoders.base import Encoder, EncoderSpec
 from limits_lm.nn.heads.base import Head, HeadSpec
-from limits_lm.nn.heads.objectives import Objective, Sampled
+from limits_lm.nn.heads.objectives import Objective, Sampled, Words
 from limits_lm.nn.heads.vectors import VectorsSpec, WordVectors
 from limits_lm.nn.specs import Context, register
 from limits_lm.nn.weights import Init, Linear, Lookup, Part, Table
@@ -27,6 +27,7 @@ __all__ = [
     "Table",
     "VectorsSpec",
     "WordVectors",
+    "Words",
     "log_sum_exp",
     "recur",
     "register",

@@ -40,12 +40,12 @@ _BREAKS = {
          "test_negative_sampling_has_no_correction"),
         ("score odds as logits", "return sampler.log_expected", "return 0 * sampler.log_expected",
          "test_negative_sampling_adds_the_noise_back_when_it_scores"),
-    ],
-    "nn/heads/softmax.py": [
-        ("keep accidental hits", "feed.noise, EXCLUDED, 0)", "feed.noise, 0, 0)",
+        ("keep accidental hits", "noise.ids, EXCLUDED, 0)", "noise.ids, 0, 0)",
          "test_an_accidental_hit_in_the_noise_counts_for_nothing"),
         ("leave the penalty unsquared", "log_sum_exp(noise_NxK)) ** 2", "log_sum_exp(noise_NxK))",
          "test_the_self_normalisation_penalty_is_the_squared_log_normaliser"),
+    ],
+    "nn/heads/softmax.py": [
         ("count a share's padding as words", "if not is_word.all():", "if False:",
          "test_devices_that_hold_padding_rows_give_the_same_scores"),
     ],

@@ -19,6 +19,8 @@ if __name__ == "__main__":
                     for steps in (7, 9)
                 )
                 row = {"preset": f"`{preset}`", "CPU devices": devices, "JAX": jax}
-                rows.append(row | {"weights and accumulators, GB": limits_lm.info(preset)["state_gb"], "peak, GB": peak})
+                rows.append(
+                    row | {"weights and accumulators, GB": limits_lm.info(preset)["state_gb"], "peak, GB": peak}
+                )
                 shutil.rmtree(run)
     harness.record(arguments.results, "training-memory", rows)

@@ -31,7 +31,10 @@ def ensemble(
     json: Json = False,
 ) -> None:
     """Mix the probabilities of several models."""
-    show(limits_lm.ensemble(models, out, weights=weight, fit=fit, raw=raw, encoding=encoding, carry_state=carry_state), json)
+    show(
+        limits_lm.ensemble(models, out, weights=weight, fit=fit, raw=raw, encoding=encoding, carry_state=carry_state),
+        json,
+    )
 
 
 @app.command()

@@ -94,5 +94,7 @@ def ngram(
     json: Json = False,
 ) -> None:
     """Estimate an n-gram model."""
-    result = limits_lm.train_ngram(data, out, order=order, smoothing=smoothing, prune=prune or (), max_ngrams=max_ngrams, arpa=arpa, memory=memory)
+    result = limits_lm.train_ngram(
+        data, out, order=order, smoothing=smoothing, prune=prune or (), max_ngrams=max_ngrams, arpa=arpa, memory=memory
+    )
     show(result, json)

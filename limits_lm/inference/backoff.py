@@ -49,7 +49,9 @@ class NgramScorer(Scorer):
             self.table.advance(contexts, word[None])
         return contexts
 
-    def advance(self, contexts: np.ndarray, parents: np.ndarray, words: np.ndarray, unknown_words: Sequence[str] = ()) -> np.ndarray:
+    def advance(
+        self, contexts: np.ndarray, parents: np.ndarray, words: np.ndarray, unknown_words: Sequence[str] = ()
+    ) -> np.ndarray:
         after = contexts[parents]
         self.table.advance(after, as_targets(words, len(self.vocabulary)))
         return after

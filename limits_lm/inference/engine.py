@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from limits_lm.inference.programs import RING, Programs
+from limits_lm.inference.programs import Programs
 from limits_lm.nn import devices
 from limits_lm.nn.cores.base import State
 from limits_lm.nn.devices import Dealing
@@ -71,7 +71,7 @@ class Engine:
     def __init__(self, programs: Programs, dense: Weights, shares: Weights, vocabulary: Lexicon) -> None:
         self._programs, self._dense, self._shares, self._vocabulary = programs, dense, dict(shares), vocabulary
         self._blueprint, self._network = programs.blueprint, programs.blueprint.network
-        self._devices = jax.device_count()
+        self._devices, self.sequences_a_trie = jax.device_count(), programs.sequences
         parts = {name: devices.local_parts(weight) for name, weight in dense.items()}
         self._copies = [{name: parts[name][index] for name in parts} for index in range(jax.local_device_count())]
         self._input_shares = {table.name: shares[table.name] for table in self._network.encoder.tables()}
@@ -150,7 +150,7 @@ class Engine:
 
     @functools.cached_property
     def backward(self) -> "Engine":
-        """Of a bidirectional model. The same programs run with the backward core's weights in the forward one's place."""
+        """Of a bidirectional model. The same programs run, with the backward core's weights as the core's."""
         turned = copy.copy(self)
         turned._copies = [{name: own.get(f"backward_{name}", own[name]) for name in own} for own in self._copies]
         return turned
@@ -177,7 +177,7 @@ class Engine:
 
     def walk(self, trie: Trie, vectors: np.ndarray, root: State, device: int = 0) -> tuple[np.ndarray, State]:
         """Each node's outputs [nodes, layers, width], and the last node's state. Symbols are rows of `vectors`."""
-        plan, dense = schedule(trie, _WIDTHS, RING), self._copies[device]
+        plan, dense = schedule(trie, _WIDTHS, self._programs.ring), self._copies[device]
         slots = self._programs.new_slots(jax.device_put(root, jax.local_devices()[device]))
         outputs, place = [], 0
         while place < len(plan.widths):
@@ -188,7 +188,7 @@ class Engine:
             slots, layers = self._programs.walk(dense, slots, *feed)
             outputs.append((layers, count))
             place += count
-        last = self._programs.read_slot(slots, np.int32(plan.place_of[-1] % RING))
+        last = self._programs.read_slot(slots, np.int32(plan.place_of[-1] % self._programs.ring))
         rows = np.concatenate([np.asarray(layers).reshape(-1, *layers.shape[2:])[:count] for layers, count in outputs])
         return rows[plan.place_of], jax.tree.map(np.asarray, last)
 

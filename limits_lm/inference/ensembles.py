@@ -85,7 +85,9 @@ def _proportions(weights: Iterable[float], members: int) -> list[float]:
     given = list(several(weights, "weights"))
     if len(given) != members:
         raise UserError(f"there are {members} models, but {len(given)} weights; give --weight once for each")
-    if not all(isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf for weight in given) or not any(given):
+    if not all(isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf for weight in given) or not any(
+        given
+    ):
         raise UserError(f"weights are numbers from 0 up, and not all of them 0, unlike {given}")
     return [float(weight / sum(given)) for weight in given]
 

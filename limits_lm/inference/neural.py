@@ -12,7 +12,7 @@ import numpy as np
 
 from limits_lm.inference import backward
 from limits_lm.inference.engine import Engine
-from limits_lm.inference.programs import MAX_SEQUENCES, Programs
+from limits_lm.inference.programs import Programs
 from limits_lm.inference.scorer import CONTEXTS_AT_ONCE, Scorer
 from limits_lm.nn.cores.base import State
 from limits_lm.nn.model import Blueprint
@@ -47,9 +47,9 @@ class Contexts(NamedTuple):
     hidden: np.ndarray
 
 
-def _stretches(lengths: np.ndarray) -> Iterator[Stretch]:
+def _stretches(lengths: np.ndarray, sequences_a_trie: int) -> Iterator[Stretch]:
     each = max(_SEQUENCES_A_DEVICE, -(-len(lengths) // jax.local_device_count()))
-    ends, start, most = np.cumsum(lengths), 0, min(MAX_SEQUENCES, each)
+    ends, start, most = np.cumsum(lengths), 0, min(sequences_a_trie, each)
     while start < len(lengths):
         first = int(ends[start] - lengths[start])
         stop = int(np.clip(np.searchsorted(ends, first + _TOKENS_A_TRIE, side="right"), start + 1, start + most))
@@ -110,7 +110,7 @@ class NeuralScorer(Scorer):
             lengths, root = np.array([len(text.ids)]), stream_state
         last = root
         with ThreadPoolExecutor(jax.local_device_count()) as pool:
-            for wave in _waves(_stretches(lengths)):
+            for wave in _waves(_stretches(lengths, self._engine.sequences_a_trie)):
                 tries, vectors = zip(*(self._trie(text, stretch) for stretch in wave), strict=True)
                 roots = [last if stretch.continues else root for stretch in wave]
                 walks = (pool.map if len(wave) > 1 else map)(self._engine.walk, tries, vectors, roots, range(len(wave)))
@@ -152,8 +152,12 @@ class NeuralScorer(Scorer):
         layers, states = self._engine.step(states, self._engine.input_vectors(lexicon))
         return Contexts(states, layers[:, -1])
 
-    def advance(self, contexts: Contexts, parents: np.ndarray, words: np.ndarray, unknown_words: Sequence[str] = ()) -> Contexts:
-        return self._read(jax.tree.map(operator.itemgetter(parents), contexts.states), self._lexicon(words, unknown_words))
+    def advance(
+        self, contexts: Contexts, parents: np.ndarray, words: np.ndarray, unknown_words: Sequence[str] = ()
+    ) -> Contexts:
+        return self._read(
+            jax.tree.map(operator.itemgetter(parents), contexts.states), self._lexicon(words, unknown_words)
+        )
 
     def next_logprobs(self, contexts: Contexts) -> np.ndarray:
         return self._engine.next_logprobs(contexts.hidden)

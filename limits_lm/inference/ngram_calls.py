@@ -17,7 +17,7 @@ from limits_lm.inference.arguments import blocks_of
 from limits_lm.inference.backoff import NgramScorer
 from limits_lm.inference.plain_text import MAY_BE_PROSE, NO_DOUBT, SEPARATOR, Reader
 from limits_lm.inference.scorer import Contexts
-from limits_lm.inference.scores import Score, Scoring
+from limits_lm.inference.scores import WORD, Score, Scoring
 from limits_lm.inference.states import State, Steps
 from limits_lm.inference.unknown_words import Unknown
 from limits_lm.ngram.compiling import specialised
@@ -81,7 +81,7 @@ class NgramLines:
             changed = {}
             for line in np.flatnonzero(scored[2][3] > self._harmless).tolist():
                 (words,) = self._segmenter.lines(Lines([texts[line]], "the text", first + line))
-                if " ".join(words) != texts[line].strip(" \n"):
+                if words != WORD.findall(texts[line]):
                     changed[line] = words
             for line, score in zip(changed, self._of_words(list(changed.values())), strict=True):
                 scores[line] = score
@@ -91,7 +91,10 @@ class NgramLines:
         return self._of_words(self._segmenter.lines(lines))
 
     def _of_words(self, sentences: list[list[str]]) -> list[Score]:
-        scored = self._scored(list(map(" ".join, sentences))) if sentences else None
+        lines = list(map(" ".join, sentences))
+        # An ARPA file's word that is not text, or that looks like a marker, is held with a space in it.
+        splits_back = sum(line.count(" ") + bool(line) for line in lines) == sum(map(len, sentences))
+        scored = self._scored(lines) if lines and splits_back else None
         return _as_scores(sentences, scored) if scored else list(self._scoring.scores(sentences))
 
 

@@ -1,5 +1,6 @@
 """A network's compiled functions for scoring. Each takes the weights first, so it serves any checkpoint."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +16,8 @@ from limits_lm.nn.model import Blueprint, Network
 from limits_lm.nn.owners import Owners
 from limits_lm.nn.weights import Weights
 
-MAX_SEQUENCES = 1024  # in one trie
-RING = 2 * MAX_SEQUENCES  # slots for the states of a trie's nodes; one more holds the state of its roots
+_NUMBERS_IN_SLOTS = 1 << 26
+_SEQUENCES_A_TRIE = 1024, 512, 256, 128, 64  # the most whose states fit
 
 
 def _step(network: Network, states: State, vectors: Array) -> tuple[Array, State]:
@@ -32,12 +33,12 @@ def _walk(
     network: Network, slots: State, vectors: Array, parents: Array, place: Array, steps: Array
 ) -> tuple[State, Array]:
     """Some steps of a trie's schedule, from `place` on. Returns the slots and every layer's outputs."""
-    width = parents.shape[1]
+    width, ring = parents.shape[1], len(jax.tree.leaves(slots)[0]) - 1
 
     def step(index: Array, carried: tuple[State, State, Array]) -> tuple[State, State, Array]:
         slots, states, outputs = carried
         layers, states = _step(network, states, vectors[index])
-        first = (place + index * width) % RING
+        first = (place + index * width) % ring
         slots = jax.tree.map(lambda old, new: lax.dynamic_update_slice_in_dim(old, new, first, 0), slots, states)
         # The next step's states are read after the write: read before it, they make XLA copy all slots.
         return slots, _rows_of(slots, parents[index + 1]), outputs.at[index].set(layers)
@@ -48,8 +49,8 @@ def _walk(
     return slots, outputs
 
 
-def _new_slots(root: State) -> State:
-    return jax.tree.map(lambda leaf: jnp.zeros((RING + 1, *leaf.shape), leaf.dtype).at[RING].set(leaf), root)
+def _new_slots(ring: int, root: State) -> State:
+    return jax.tree.map(lambda leaf: jnp.zeros((ring + 1, *leaf.shape), leaf.dtype).at[ring].set(leaf), root)
 
 
 def _encode_inputs(network: Network, output: Output, feed: Feed) -> Array:
@@ -64,11 +65,14 @@ def _encode_outputs(network: Network, feed: Feed) -> Array:
 
 class Programs:
     def __init__(self, blueprint: Blueprint) -> None:
-        self.blueprint = blueprint
+        self.blueprint, state = blueprint, sum(leaf.size for leaf in jax.tree.leaves(blueprint.stream_state))
+        fitting = (sequences for sequences in _SEQUENCES_A_TRIE if 2 * sequences * state <= _NUMBERS_IN_SLOTS)
+        self.sequences = next(fitting, _SEQUENCES_A_TRIE[-1])
+        self.ring = 2 * self.sequences  # slots for the states of a trie's nodes; one more holds the state of its roots
         # These need no table, and run on any one device.
         self.encode_outputs, self.step = self._alone(_encode_outputs), self._alone(_step)
         self.walk = self._alone(_walk, donate_argnums=1)
-        self.new_slots, self.read_slot = jax.jit(_new_slots), jax.jit(_rows_of)
+        self.new_slots, self.read_slot = jax.jit(functools.partial(_new_slots, self.ring)), jax.jit(_rows_of)
         # These run where the rows are.
         self.encode_inputs = self._together(_encode_inputs)
         self.log_score = self._together(lambda network, output, *given: network.head.log_score(*given, output))

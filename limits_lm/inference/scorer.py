@@ -48,7 +48,9 @@ class Scorer(abc.ABC):
         """The one context after the words of a sentence."""
 
     @abc.abstractmethod
-    def advance(self, contexts: Contexts, parents: np.ndarray, words: np.ndarray, unknown_words: Sequence[str] = ()) -> Contexts:
+    def advance(
+        self, contexts: Contexts, parents: np.ndarray, words: np.ndarray, unknown_words: Sequence[str] = ()
+    ) -> Contexts:
         """Context i is `contexts[parents[i]]` followed by `words[i]`, which is an id as in `Encoded`."""
 
     @abc.abstractmethod
@@ -80,7 +82,9 @@ class Scorer(abc.ABC):
 
     def back_off_table(self) -> Table:
         """The model as one n-gram model."""
-        raise UserError("an ARPA file and --max-ngrams need an n-gram model or a mixture of them, with no neural member")
+        raise UserError(
+            "an ARPA file and --max-ngrams need an n-gram model or a mixture of them, with no neural member"
+        )
 
     @abc.abstractmethod
     def describe(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from limits_lm.inference.unknown_words import Unknown
 from limits_lm.text.tokenising import END, UNKNOWN, Sentences
 from limits_lm.text.vocabulary import UNKNOWN_ID, Encoded
 
-_WORD = re.compile(r"[^ \t\r\n]+")
+WORD = re.compile(r"[^ \t\r\n]+")
 
 
 class Score:
@@ -41,7 +41,7 @@ class Score:
     @property
     def _words(self) -> list[str]:
         if isinstance(self._sentence, str):
-            self._sentence = [UNKNOWN if word == "<unk>" else word for word in _WORD.findall(self._sentence)]
+            self._sentence = [UNKNOWN if word == "<unk>" else word for word in WORD.findall(self._sentence)]
         return self._sentence
 
     @property

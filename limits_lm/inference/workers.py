@@ -108,7 +108,9 @@ class RemoteScorer(Scorer):
     def begin(self, prefix: Encoded) -> Contexts:
         return self._call("begin", prefix)
 
-    def advance(self, contexts: Contexts, parents: np.ndarray, words: np.ndarray, unknown_words: Sequence[str] = ()) -> Contexts:
+    def advance(
+        self, contexts: Contexts, parents: np.ndarray, words: np.ndarray, unknown_words: Sequence[str] = ()
+    ) -> Contexts:
         return self._call("advance", contexts, parents, words, unknown_words)
 
     def next_logprobs(self, contexts: Contexts) -> np.ndarray:

@@ -71,15 +71,16 @@ def compiled(function: Callable[..., Any]) -> Any:
             _let_numba_call(part)
         # Numba would miss a change to a kernel that is called from another file, so the sources name the folder.
         sources = b"".join(Path(file).read_bytes() for file in sorted({inspect.getfile(part) for part in parts}))
-        theirs = numba.config.CACHE_DIR
+        settings: Any = numba.config
+        theirs = settings.CACHE_DIR
         home = Path(theirs or platformdirs.user_cache_path("limits-lm") / "numba")
         dispatcher = numba.njit(function, nogil=True)
         try:
-            numba.config.CACHE_DIR = str(home / hashlib.sha256(sources).hexdigest()[:16])
+            settings.CACHE_DIR = str(home / hashlib.sha256(sources).hexdigest()[:16])
             with contextlib.suppress(RuntimeError):  # no folder can be written, so each start compiles
                 dispatcher.enable_caching()
         finally:
-            numba.config.CACHE_DIR = theirs
+            settings.CACHE_DIR = theirs
         return dispatcher
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from limits_lm.errors import UserError
 from limits_lm.ngram.backoffs import normalised, unlisted_mass
-from limits_lm.ngram.search import BACKOFF, FIRST_CHILD, LOGPROB, NONE
+from limits_lm.ngram.search import BACKOFF, FIRST_CHILD, NONE
 from limits_lm.ngram.table import FIELDS, NGRAMS_A_BLOCK, Table, mapped_zeros, new_nodes, writable_array
 from limits_lm.storage.arrays import append_array
 from limits_lm.text.parallel import map_on_threads
@@ -33,7 +33,7 @@ def pruned(table: Table, shares: np.ndarray, max_ngrams: int, scratch: Path) -> 
     spare[:] = worth
     spare.partition(size - max_ngrams)
     least = spare[size - max_ngrams]
-    return normalised(_subset(table, worth, least, np.count_nonzero(spare[-max_ngrams:] == least), scratch))
+    return normalised(_subset(table, worth, least, int((spare[-max_ngrams:] == least).sum()), scratch))
 
 
 def _find_losses(table: Table, shares: np.ndarray, chances: np.ndarray, losses: np.ndarray) -> None:
@@ -85,6 +85,6 @@ def _subset(table: Table, worth: np.ndarray, least: float, ties: int, scratch: P
     while len(sizes) > 2 and not sizes[-1]:  # KenLM needs two orders
         sizes.pop()
     nodes = writable_array(scratch / "kept.i32").reshape(-1, FIELDS)
-    for block in np.array_split(nodes, 1 + len(nodes) // NGRAMS_A_BLOCK):
-        block[:, FIRST_CHILD], block[:, BACKOFF] = places[block[:, FIRST_CHILD]], 0
+    for some in np.array_split(nodes, 1 + len(nodes) // NGRAMS_A_BLOCK):
+        some[:, FIRST_CHILD], some[:, BACKOFF] = places[some[:, FIRST_CHILD]], 0
     return Table(nodes, sizes)

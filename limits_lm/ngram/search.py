@@ -25,7 +25,7 @@ _SEARCHES_AT_ONCE = 256
 class Trie(NamedTuple):
     links: np.ndarray  # the nodes, as integers
     weights: np.ndarray  # the same nodes, as floats
-    index: np.ndarray  # a hash table of the nodes in large families, with 0 in a free slot; it may be empty
+    hashed: np.ndarray  # a hash table of the nodes in large families, with 0 in a free slot; it may be empty
 
 
 @kernel
@@ -121,7 +121,7 @@ def find_children(trie: Trie, parents: np.ndarray, words: np.ndarray, found: np.
         count = min(_SEARCHES_AT_ONCE, len(words) - start)
         for search in range(count):
             work[_PARENT, search], work[_WANTED, search] = parents[start + search], words[start + search]
-        _search(trie.links, trie.index, work, count)
+        _search(trie.links, trie.hashed, work, count)
         for search in range(count):
             found[start + search] = work[_FOUND, search]
 

@@ -69,7 +69,7 @@ class Table:
         self._filled(mapped_zeros(folder / INDEX_FILE, self._index_slots()))
 
     def indexed(self) -> "Table":
-        if len(self.trie.index):
+        if len(self.trie.hashed):
             return self
         return Table(self.links, self.sizes, self._filled(np.zeros(self._index_slots(), np.int32)))
 
@@ -200,7 +200,7 @@ def new_nodes(
 
 
 def _from_version_1(folder: Path) -> Table:
-    """There each order has three arrays, sorted by a key: the prefix's index times the vocabulary size, plus the word."""
+    """There each order has three arrays, sorted by a key: the prefix's index times the words, plus the word."""
     orders = range(1, 1 + len(list(folder.glob("*-grams.keys.i64"))))
     keys = [map_array(folder / f"{n}-grams.keys.i64") for n in orders]
     sizes = list(map(len, keys))

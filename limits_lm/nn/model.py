@@ -69,7 +69,9 @@ class Network(Part):
         """The second half of the time axis is other text, read backwards. So the encoder and the head serve both."""
         droppings = dropping, dropping and Dropping(dropping.rate, ~dropping.stream_seeds)
         halves = zip(self.cores(), jnp.split(x_TxBxD, 2), states, jnp.split(resets_TxB, 2), droppings, strict=True)
-        (forward, forward_state), (backward, backward_state) = (core(*own) for core, *own in halves)
+        (forward, forward_state), (backward, backward_state) = (
+            core(x, state, resets, own) for core, x, state, resets, own in halves
+        )
         return [jnp.concatenate([forward[-1], backward[-1]])], [forward_state, backward_state]
 
     def plan(

@@ -1,5 +1,6 @@
 """All that the host does for a step: read its streams, draw the noise, and lay both out for each device."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +61,7 @@ class Feeder:
         rng = np.random.default_rng([self._seed, step, 1])
         own = np.arange(self._own_streams.start, self._own_streams.stop)
         seeds = rng.integers(2**32, size=self._streams, dtype=np.uint32).take(own, mode="clip")
-        noise, batch = network.head.draw(rng), self.batches[step]
+        noise, batch = network.head.draw(rng, functools.partial(self._targets_nearby, step)), self.batches[step]
         spared = step < self.batches.steps_an_epoch and not self._train.first_epoch_dropout
 
         def plan_batch(streams: slice) -> BatchFeed:
@@ -72,6 +73,17 @@ class Feeder:
         feeds = [plan_batch(slice(first, first + size)) for first in range(0, len(own), size)]
         shared: dict[str, Route] = {}
         return [self._routed(feeds[first : first + together], shared) for first in range(0, len(feeds), together)]
+
+    @functools.cached_property
+    def _all_streams(self) -> Batches:
+        return Batches(self._text.split, self._streams, self._train.unroll, self._train.shuffle, self._seed)
+
+    def _targets_nearby(self, step: int, tokens: int) -> np.ndarray:
+        """Of all hosts, so that they draw the same noise. An epoch is cut into parts of whole steps."""
+        length, an_epoch = max(1, tokens // (self._streams * self._train.unroll)), self.batches.steps_an_epoch
+        first = step - step % an_epoch % length
+        batches = map(self._all_streams.__getitem__, range(first, first + min(length, an_epoch - first % an_epoch)))
+        return self._text.lexicon.ids.take(np.concatenate([batch.targets[batch.mask] for batch in batches]))
 
     def _routed(self, feeds: list[BatchFeed], shared: dict[str, Route]) -> DevicePlan:
         """`shared` keeps the routes that are the same for every device."""

@@ -91,7 +91,9 @@ def test_models_with_different_words_mix_into_one_distribution(models, zoo, kind
 def test_weights_are_fitted_across_vocabularies(trigram, zoo, tmp_path):
     (text := tmp_path / "text.txt").write_text("\n".join(toy_sentences(60, 8)).replace("dog", "zebra"), "utf-8")
     result = limits_lm.ensemble([trigram, zoo], tmp_path / "both", fit=text)
-    assert limits_lm.load(tmp_path / "both").evaluate_file(text)["perplexity"] == pytest.approx(result["fit_perplexity"])
+    assert limits_lm.load(tmp_path / "both").evaluate_file(text)["perplexity"] == pytest.approx(
+        result["fit_perplexity"]
+    )
     assert result["fit_perplexity"] < min(result["member_perplexities"])
 
 

@@ -12,7 +12,22 @@ import limits_lm
 from limits_lm.inference.scores import Scoring
 from limits_lm.ngram import compiling
 
-PIECES = ["the", "dog", "café", "cafe\u0301", "zzz", ".", ",", "'t", "<unk>", "<UNK>", "</s>", "<S>", "\u00a0", "\u2003"]
+PIECES = [
+    "the",
+    "dog",
+    "café",
+    "cafe\u0301",
+    "zzz",
+    ".",
+    ",",
+    "'t",
+    "<unk>",
+    "<UNK>",
+    "</s>",
+    "<S>",
+    "\u00a0",
+    "\u2003",
+]
 PIECES += [" ", " ", " ", "\t", "\r", "\x0c", "\x1f", "\x00", "\ufeff", "\u00ad", "中文", "😀", "é", "-", '"', "dog."]
 
 

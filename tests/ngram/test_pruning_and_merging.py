@@ -31,7 +31,7 @@ def assert_kenlm_agrees(arpa, lines):
 def test_thresholds_give_the_entries_of_lmplz(shared, tmp_path, prune):
     text = shared / "oracles/kenlm/train.txt"
     estimated(tmp_path, text.read_text("utf-8").splitlines(), order=4, prune=prune, arpa=tmp_path / "ours.arpa")
-    flags = "-o 4 -S 100M --discount_fallback --prune".split()
+    flags = ["-o", "4", "-S", "100M", "--discount_fallback", "--prune"]
     files = ["--text", text, "--arpa", tmp_path / "theirs.arpa", "-T", tmp_path]
     subprocess.run(["lmplz", *flags, *map(str, prune), *files], check=True, capture_output=True)
     ours, theirs = entries(tmp_path / "ours.arpa"), entries(tmp_path / "theirs.arpa")
@@ -85,7 +85,17 @@ def test_a_mixture_of_two_domains_is_one_arpa_file_within_5_percent(ptb, shared,
     lines = (shared / "oracles/kenlm/train.txt").read_text("utf-8").splitlines()
     estimated(tmp_path, lines[50:], order=4)
     limits_lm.train_ngram(ptb, tmp_path / "general", order=3)
-    cli("ensemble", tmp_path / "general", tmp_path / "model", "--weight", 0.6, "--weight", 0.4, "--out", tmp_path / "both")
+    cli(
+        "ensemble",
+        tmp_path / "general",
+        tmp_path / "model",
+        "--weight",
+        0.6,
+        "--weight",
+        0.4,
+        "--out",
+        tmp_path / "both",
+    )
     cli("export", tmp_path / "both", "--out", tmp_path / "both.arpa.gz")
     mixture, single = limits_lm.load(tmp_path / "both"), limits_lm.load(tmp_path / "both.arpa.gz")
     assert single.vocabulary.words == mixture.vocabulary.words

@@ -124,7 +124,7 @@ def test_training_losses(vectors, kind, penalty):
     settings = {"head.vectors": vectors, "head.objective": kind} if vectors else {"head.kind": kind}
     blueprint, weights = random_weights(settings | {"head.self_normalization": penalty})
     head, rng, size = blueprint.network.head, np.random.default_rng(4), len(VOCABULARY)
-    hidden, targets, noise = np.float32(rng.normal(size=(6, 16))), np.int32([0, 3, 3, 8, 25, 59]), head.draw(rng)
+    hidden, targets, noise = np.float32(rng.normal(size=(6, 16))), np.int32([0, 3, 3, 8, 25, 59]), head.draw(rng, None)
     feed = padded(head.plan_loss(targets, VOCABULARY.lexicon, noise))
     losses = jax.jit(lambda w: blueprint.bind(w).head.loss(hidden, feed, looked_up(w, head.lookups(feed))))(weights)
 
@@ -150,7 +150,7 @@ def test_training_losses(vectors, kind, penalty):
 def test_noise_words_turn_up_as_often_as_their_expected_counts_say(noise):
     sampler = random_weights({"head.noise": noise})[0].network.head.sampler
     rng, everything = np.random.default_rng(5), np.arange(len(VOCABULARY))
-    draws = [sampler.draw(rng) for _ in range(3000)]
+    draws = [sampler.draw(rng, None) for _ in range(3000)]
     seen = np.bincount(np.concatenate([draw.ids for draw in draws]), minlength=len(everything)) / len(draws)
     np.testing.assert_allclose(
         seen,

@@ -32,7 +32,9 @@ def test_parameter_counts_of_table_1(name):
     network, lexicon = blueprint.network, Lexicon(["word"] * size, np.arange(size, dtype=np.int32))
     words = np.arange(6, dtype=np.int32).reshape(3, 2)
     feed = padded(
-        network.plan(Batch(words, words, words >= 0), lexicon, lexicon, network.head.draw(np.random.default_rng(0)))
+        network.plan(
+            Batch(words, words, words >= 0), lexicon, lexicon, network.head.draw(np.random.default_rng(0), None)
+        )
     )
 
     def loss(weights):

@@ -1,5 +1,5 @@
 """Cores turn a sequence of word vectors into hidden states. Importing a kind's module registers it."""
 
-from limits_lm.nn.cores import gru, lstm, rnn, window
+from limits_lm.nn.cores import gru, lstm, rnn, transformer, window
 
-__all__ = ["gru", "lstm", "rnn", "window"]
+__all__ = ["gru", "lstm", "rnn", "transformer", "window"]

@@ -52,6 +52,10 @@ class CoreSpec(Spec):
     def output_width(self) -> int:
         return self.width
 
+    @property
+    def adds_inputs(self) -> bool:
+        return self.residual
+
     @abc.abstractmethod
     def layer(self, depth: int, inputs: int, matmul: Matmul) -> Layer:
         """Builds the layer at `depth`, from 0, which reads vectors of width `inputs`."""
@@ -81,7 +85,7 @@ class Core(Part):
         outputs, last_states = [dropout(x_TxBxD, dropping, 0)], []
         for depth, (layer, own_state) in enumerate(zip(self.layers, state, strict=True)):
             output, last = layer(outputs[-1], own_state, resets_TxB)
-            if depth and self.spec.residual:
+            if depth and self.spec.adds_inputs:
                 output += outputs[-1]
             outputs.append(dropout(output, dropping, depth + 1))
             last_states.append(last)

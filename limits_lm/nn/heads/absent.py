@@ -21,7 +21,7 @@ class Absent(HeadSpec):
 
 
 class NoHead(Head):
-    def _refuse(self, *arguments: Any) -> NoReturn:
+    def _refuse(self, *arguments: Any, **named: Any) -> NoReturn:
         raise UserError(
             "this model has no softmax, so it can only embed; "
             "to train one for it, use `limits-lm train --init-from MODEL --set head.kind=softmax`"

@@ -9,7 +9,7 @@ from jax import Array
 
 from limits_lm.nn.encoders.base import Encoder
 from limits_lm.nn.feeds import Feed
-from limits_lm.nn.heads.noise import Draw
+from limits_lm.nn.heads.noise import Draw, TargetsNearby
 from limits_lm.nn.owners import Owners
 from limits_lm.nn.specs import Context, RateScale, Spec
 from limits_lm.nn.weights import Lookup, Part, Rows, Table, Weights
@@ -46,7 +46,7 @@ class Head(Part):
         """What the user should hear when training starts."""
         return None
 
-    def draw(self, rng: np.random.Generator) -> Draw | None:
+    def draw(self, rng: np.random.Generator, nearby: TargetsNearby) -> Draw | None:
         """The step's noise, which all devices share."""
         return None
 

@@ -2,9 +2,13 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+
+# From a number of tokens to the targets of the part of the text, about that long, in which the step lies.
+TargetsNearby = Callable[[int], np.ndarray]
 
 
 class Draw(NamedTuple):
@@ -44,10 +48,12 @@ class Noise:
             return np.minimum(ranks, len(self._counts)) - 1
         return np.searchsorted(self._cumulative, quantiles, side="right")
 
-    def draw(self, rng: np.random.Generator) -> Draw:
-        """Draws until `samples` words are distinct."""
+    def draw(self, rng: np.random.Generator, nearby: TargetsNearby) -> Draw:
+        return self.first_distinct(self.words_at(rng.random(self._enough)), rng)
+
+    def first_distinct(self, words: np.ndarray, rng: np.random.Generator) -> Draw:
+        """Goes through `words`, and then draws more, until `samples` are distinct."""
         samples = self.samples
-        words = self.words_at(rng.random(self._enough))
         while True:
             tries = np.arange(len(words), dtype=np.int32)
             self._first_try.put(words[::-1], tries[::-1])  # the last write wins; this is faster than sorting

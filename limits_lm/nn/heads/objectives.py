@@ -5,16 +5,32 @@ Shapes are in names: N is the tokens of a batch, and K the noise words.
 
 import abc
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from pydantic import Field, PositiveInt
 
-from limits_lm.nn.arithmetic import log_sum_exp
+from limits_lm.nn.arithmetic import EXCLUDED, Matmul, in_pieces, log_sum_exp
 from limits_lm.nn.heads.noise import Noise
 from limits_lm.nn.specs import Spec, register
+from limits_lm.nn.weights import Table, Weights
+
+
+class Words(NamedTuple):
+    """A batch's targets, or its noise words."""
+
+    ids: Array
+    vectors: Array
+    bias: Array
+    log_counts: Array  # of how often the noise is expected to hold each
+    rows: Weights  # of each of the head's tables
+
+    def scores(self, hidden: Array) -> Array:
+        """Of each word after its own hidden state."""
+        return (hidden * self.vectors).sum(axis=1) + self.bias
 
 
 class Objective(Spec):
@@ -35,6 +51,26 @@ class Objective(Spec):
     @abc.abstractmethod
     def loss(self, target_N: Array, noise_NxK: Array) -> Array:
         """Nats for each token, from corrected scores. A noise word that equals the target scores about -1e30."""
+
+    def losses(self, hidden: Array, targets: Words, noise: Words, matmul: Matmul, penalty: float) -> Array:
+        """Computes the scores that `loss` takes. `penalty` is the weight of the squared log normaliser."""
+        noise_bias = noise.bias + self.correction(noise.log_counts)
+
+        def of_some(hidden: Array, ids: Array, target_N: Array, log_counts_N: Array) -> Array:
+            # Added rather than selected, so that the backward pass needs no mask.
+            hits = jnp.where(ids[:, None] == noise.ids, EXCLUDED, 0)
+            noise_NxK = matmul(hidden, noise.vectors.T) + noise_bias + hits
+            loss = self.loss(target_N, noise_NxK)
+            if penalty:  # the target's own logit plus the weighted noise is an unbiased estimate of the normaliser
+                loss += penalty * jnp.logaddexp(target_N + log_counts_N, log_sum_exp(noise_NxK)) ** 2
+            return loss
+
+        target_N = targets.scores(hidden) + self.correction(targets.log_counts)
+        return in_pieces(of_some, len(noise.ids), hidden, targets.ids, target_N, targets.log_counts)
+
+    def tables(self, sampler: Noise) -> list[Table]:
+        """Any tables of its own, with a row for each word."""
+        return []
 
     def initial_bias(self, counts: np.ndarray, self_normalizing: bool) -> np.ndarray | float:
         if self.unigram_bias:

@@ -12,12 +12,12 @@ from flax import linen
 from jax import Array
 from pydantic import NonNegativeFloat
 
-from limits_lm.nn.arithmetic import EXCLUDED, LOGITS_A_PIECE, blocked_log_sum_exp, in_pieces, log_sum_exp
+from limits_lm.nn.arithmetic import EXCLUDED, LOGITS_A_PIECE, blocked_log_sum_exp
 from limits_lm.nn.encoders.base import Encoder
 from limits_lm.nn.feeds import Feed
 from limits_lm.nn.heads.base import WORD_VECTORS, Head, HeadSpec, Output
-from limits_lm.nn.heads.noise import Draw
-from limits_lm.nn.heads.objectives import Full, Objective
+from limits_lm.nn.heads.noise import Draw, TargetsNearby
+from limits_lm.nn.heads.objectives import Full, Objective, Words
 from limits_lm.nn.heads.vectors import VECTORS, VectorsSpec
 from limits_lm.nn.specs import Context, register
 from limits_lm.nn.weights import Cost, Init, Lookup, Rows, Table, Weights
@@ -66,28 +66,17 @@ class SoftmaxHead(Head):
             self.objective, self.sampler = Full(unigram_bias=spec.objective.unigram_bias), None
 
     def loss(self, hidden: Array, feed: Candidates, rows: Rows) -> Array:
-        encoder, penalty = self.vectors.encoder(), self.spec.self_normalization
+        encoder = self.vectors.encoder()
         spelled = encoder(feed.spellings, {}) if encoder else None
 
-        def words(group: str, span: slice) -> tuple[Array, Array, Array]:
-            log_counts = jnp.zeros(()) if self.sampler is None else feed.log_expected_counts[span]
-            vectors = self.vectors(rows[group], None if spelled is None else spelled[span])
-            return vectors, rows[group][BIAS] + self.objective.correction(log_counts), log_counts
+        def words(ids: Array, rows: Weights, span: slice) -> Words:
+            log_counts = jnp.zeros(len(ids)) if self.sampler is None else feed.log_expected_counts[span]
+            vectors = self.vectors(rows, None if spelled is None else spelled[span])
+            return Words(ids, vectors, rows[BIAS], log_counts, rows)
 
-        target_vectors, target_bias, target_log_counts = words("targets", slice(len(hidden)))
-        noise_vectors, noise_bias, _ = words("noise", slice(len(hidden), None))
-        target_N = (hidden * target_vectors).sum(axis=1) + target_bias
-
-        def losses(hidden: Array, targets: Array, target_N: Array, logit_N: Array) -> Array:
-            # Added rather than selected, so that the backward pass needs no mask.
-            hits = jnp.where(targets[:, None] == feed.noise, EXCLUDED, 0)
-            noise_NxK = self.context.matmul(hidden, noise_vectors.T) + noise_bias + hits
-            loss = self.objective.loss(target_N, noise_NxK)
-            if penalty:  # the target's own logit plus the weighted noise is an unbiased estimate of the normaliser
-                loss += penalty * jnp.logaddexp(logit_N, log_sum_exp(noise_NxK)) ** 2
-            return loss
-
-        return in_pieces(losses, len(noise_bias), hidden, feed.targets, target_N, target_N + target_log_counts)
+        targets = words(feed.targets, rows["targets"], slice(len(hidden)))
+        noise = words(feed.noise, rows["noise"], slice(len(hidden), None))
+        return self.objective.losses(hidden, targets, noise, self.context.matmul, self.spec.self_normalization)
 
     def log_score(self, hidden: Array, feed: Feed, output: Output) -> Array:
         rows = output.owners.rows(output.shares, {"targets": Lookup((VECTORS, BIAS), feed)})["targets"]
@@ -107,7 +96,8 @@ class SoftmaxHead(Head):
         centre = self.context.once(
             BIAS, lambda: self.objective.initial_bias(self.context.counts, bool(self.spec.self_normalization))
         )
-        tables = Table(BIAS, (self.context.words,), Init(centre=centre), is_bias=True), *self.vectors.tables()
+        own = self.objective.tables(self.sampler) if self.sampler else []
+        tables = Table(BIAS, (self.context.words,), Init(centre=centre), is_bias=True), *self.vectors.tables(), *own
         return [dataclasses.replace(table, rate_scale=self.rate_scale) for table in tables]
 
     def word_table(self) -> Table | None:
@@ -119,10 +109,10 @@ class SoftmaxHead(Head):
     def remark(self) -> str | None:
         if self.objective is self.spec.objective:
             return None
-        return f"using the full softmax: head.samples is more than half of the {self.context.words:,} words"
+        return f"using the full softmax: the noise would be more than half of the {self.context.words:,} words"
 
-    def draw(self, rng: np.random.Generator) -> Draw | None:
-        return self.sampler.draw(rng) if self.sampler else None
+    def draw(self, rng: np.random.Generator, nearby: TargetsNearby) -> Draw | None:
+        return self.sampler.draw(rng, nearby) if self.sampler else None
 
     def plan(self, targets: np.ndarray, vocabulary: Lexicon) -> Feed:
         return targets

@@ -155,13 +155,14 @@ def tenfold(text: Path, out: Path) -> Path:
     return out
 
 
-def matrix_rate() -> float:
+def matrix_rate(precision: str = "float32") -> float:
     """GFLOP/s of a large product in JAX, at its best of ten."""
-    program = """import jax, timeit
-a = jax.numpy.ones((4096, 4096), "float32")
+    program = """import jax, sys, timeit
+from limits_lm.nn.runtime import matmul_dtype
+a = jax.numpy.ones((4096, 4096), matmul_dtype(sys.argv[1]))
 product = jax.jit(lambda a, b: jax.numpy.dot(a, b, preferred_element_type="float32"))
 print(2 * 4096**3 / 1e9 / min(timeit.repeat(lambda: product(a, a).block_until_ready(), number=1, repeat=10)))"""
-    return float(timed(sys.executable, "-c", program).output)
+    return float(timed(sys.executable, "-c", program, precision).output)
 
 
 def device_facts() -> Row:

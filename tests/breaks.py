@@ -96,7 +96,7 @@ _BREAKS = {
          "test_blocked_sum_counts_each_word_once"),
     ],
     "nn/encoders/char_cnn.py": [
-        ("open the highway's gate", "self.gate(x_WxF) - 2", "self.gate(x_WxF)",
+        ("open the highway's gate", "self.gate(x_WxF) + GATE_OFFSET", "self.gate(x_WxF)",
          "test_the_highways_gate_starts_at_minus_two"),
         ("always carry on the highway", "(1 - gate) * x_WxF", "x_WxF",
          "test_the_highway_carries_what_its_gate_does_not_transform"),

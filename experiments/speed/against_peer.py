@@ -22,55 +22,58 @@ class Work(NamedTuple):
 
 
 TRAINING = [
-    Work("lstm-2048-512", "word", 12, 210, 1.1),
-    Work("lstm-2048-512-cnn", "char", 5, 720, 3),
-    Work("lstm-2048-512-cnn-softmax", "cnn-softmax", 2, 4500, 2.3),
+    Work("lstm-2048-512", "word", 8, 210, 2),
+    Work("lstm-2048-512-cnn", "char", 3, 720, 5),
+    Work("lstm-2048-512-cnn-softmax", "cnn-softmax", 1, 4500, 3),
 ]
 EVALUATION_GFLOP = 2100
 
 
 def train(python: str, data: Path, run: Path, work: Work) -> float:
     """The median step after the first."""
-    flags = "--preset", work.preset, "--log-every", 1, "--steps", work.steps + 1
+    flags = "--preset", work.preset, "--set=train.precision=fastest", "--log-every", 1, "--steps", work.steps + 1
     command("train", "--data", data, "--out", run, *flags, python=python)
     return statistics.median(TOKENS_A_BATCH / row["words_per_s"] for row in harness.metrics(run)[1:])
 
 
-def evaluate(python: str, run: Path, text: Path) -> float:
-    return TOKENS_A_BATCH / float(harness.scoring_rate(run, text, python=python)["words_per_s"])
+def evaluate(python: str, run: Path, text: Path, precision: str = "fastest") -> float:
+    return TOKENS_A_BATCH / float(harness.scoring_rate(run, text, precision, python)["words_per_s"])
 
 
 def main(arguments: argparse.Namespace, folder: Path) -> None:
-    text, run, rate = arguments.data / "train.txt", folder / "run", harness.matrix_rate()
+    text, run, rate = arguments.data / "train.txt", folder / "run", harness.matrix_rate("fastest")
     data = harness.wide_corpus(text, folder / "data")
     held_out = harness.write_lines(
-        folder / "held-out.txt", harness.lines_of(arguments.data / "test.txt", 2 * TOKENS_A_BATCH)
+        folder / "held-out.txt", harness.lines_of(arguments.data / "test.txt", TOKENS_A_BATCH)
     )
     versions = harness.jax_versions(arguments.also_python)
     speed: list[Row] = []
 
-    def add(work: str, jax: str, theirs: float, ours: float, target: float, gflop: int | None = None) -> None:
+    def add(work: str, jax: str, theirs: float, ours: float, target: float | None = None, gflop: int | None = None) -> None:
         row = {"work": work, "JAX": jax, "peer, s": theirs, "ours, s": ours, "ratio": theirs / ours, "target": target}
         speed.append(row | {"of the matrix rate": gflop and f"{gflop / ours / rate:.0%}"})
         print(speed[-1], file=sys.stderr)
 
-    softmax = harness.peer_at_best(arguments.peer_python, "eval", text, "--steps", 2)["step_s"]
+    softmax = harness.peer_at_best(arguments.peer_python, "eval", text, "--steps", 1)["step_s"]
+    flags = None
     for work in TRAINING:
-        theirs = harness.peer_at_best(
-            arguments.peer_python, "train", text, "--model", work.peer_model, "--steps", work.steps
-        )
+        job = arguments.peer_python, "train", text, "--model", work.peer_model, "--steps", work.steps
+        # The quickest model finds the faster precision. The others spend still more of their time in products.
+        theirs = harness.peer_at_best(*job) if flags is None else harness.peer(*job, *flags).json
+        flags = theirs.get("flags", flags)
         for jax, python in versions.items():
             seconds = train(python, data, run, work)
             add(f"train `{work.preset}`", jax, theirs["step_s"], seconds, work.target, work.gflop)
             if work is TRAINING[0]:
-                add("exact softmax", jax, softmax, evaluate(python, run, held_out), 1.7, EVALUATION_GFLOP)
+                add("exact softmax", jax, softmax, evaluate(python, run, held_out), 3.5, EVALUATION_GFLOP)
+                add("exact softmax, ours in float32", jax, softmax, evaluate(python, run, held_out, "float32"))
             shutil.rmtree(run)
     for head in ("hierarchical", "adaptive"):
         command("train", "--data", data, "--out", run, "--preset=lstm-2048-512", f"--set=head.kind={head}", "--steps=1")
         for jax, python in versions.items():
             add(f"exact {head} softmax", jax, softmax, evaluate(python, run, held_out), 10)
         shutil.rmtree(run)
-    harness.record(arguments.results, "against-peer", sorted(speed, key=lambda row: row["work"]), matrix_gflops=rate)
+    harness.record(arguments.results, "against-peer", sorted(speed, key=lambda row: row["work"]), matrix_gflops=rate, peer_flags=flags)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Bulk and n-best scoring with LSTM-2048-512 and 793,471 words, and the error of skipping the normaliser."""
+"""Bulk and n-best scoring with LSTM-2048-512 and 793,471 words."""
 
 import argparse
 import random
@@ -6,8 +6,6 @@ import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
-
-import numpy as np
 
 import limits_lm
 from experiments import harness
@@ -66,31 +64,7 @@ def speeds(arguments: argparse.Namespace, folder: Path) -> list[Row]:
     return [*rows, {"work": "the peer, a token at a time", "Python, words/s": 1 / theirs["step_s"]}]
 
 
-def errors(data: Path, folder: Path) -> list[Row]:
-    rows, lines = [], harness.lines_of(data / "test.txt", 40_000)
-    limits_lm.prepare(data / "train.txt", folder / "mini", hold_out=0)
-    for penalty in (0.0, 0.2):
-        run = folder / f"penalty-{penalty}"
-        limits_lm.train(folder / "mini", run, overrides={"head.self_normalization": penalty}, epochs=0.4)
-        model = limits_lm.load(run)
-        exact, quick = (
-            np.concatenate([score.token_logprobs_nats for score in model.score(lines, unnormalized=skip)])
-            for skip in (False, True)
-        )
-        gaps = np.abs(quick - exact)
-        rows.append(
-            {
-                "`head.self_normalization`": penalty,
-                "exact perplexity": float(np.exp(-exact.mean())),
-                "mean error, nats": float(gaps.mean()),
-                "99th percentile": float(np.quantile(gaps, 0.99)),
-            }
-        )
-    return rows
-
-
 if __name__ == "__main__":
     arguments = harness.options(__doc__, peer=True).parse_args()
     with harness.scratch() as scratch:
         harness.record(arguments.results, "scoring", speeds(arguments, scratch))
-        harness.record(arguments.results, "unnormalized", errors(arguments.data, scratch))

@@ -114,6 +114,7 @@ def _create(path: Path, corpus: Corpus, request: Request) -> None:
             raise UserError(f"head.{given[0]} is recorded by fine-tuning, and cannot be set")
     else:
         config, vocabulary = read_origin(request.init_from, from_origin)
+    config.head.check_trainable()
     streams = config.train.batch * config.train.accumulate * jax.device_count()
     if streams * config.train.unroll > tokens:
         streams = max(1, tokens // config.train.unroll)

@@ -81,10 +81,11 @@ def test_a_model_pruned_to_a_size_beats_thresholds_and_loads_in_kenlm(ptb, share
     assert_kenlm_agrees(tmp_path / "size.arpa", ["the new york stock exchange said zzz", "", "of of the the"])
 
 
-def test_a_mixture_of_two_domains_is_one_arpa_file_within_5_percent(ptb, shared, tmp_path):
+def test_a_mixture_of_two_domains_loses_under_5_percent_as_one_arpa_file(shared, tmp_path):
     lines = (shared / "oracles/kenlm/train.txt").read_text("utf-8").splitlines()
     estimated(tmp_path, lines[50:], order=4)
-    limits_lm.train_ngram(ptb, tmp_path / "general", order=3)
+    limits_lm.prepare(shared / "data/prose/jack-sheppard.txt.gz", book := tmp_path / "book")
+    limits_lm.train_ngram(book, tmp_path / "general", order=3)
     cli(
         "ensemble",
         tmp_path / "general",
@@ -100,8 +101,9 @@ def test_a_mixture_of_two_domains_is_one_arpa_file_within_5_percent(ptb, shared,
     mixture, single = limits_lm.load(tmp_path / "both"), limits_lm.load(tmp_path / "both.arpa.gz")
     assert single.vocabulary.words == mixture.vocabulary.words
     assert_normalised(single, ["", "of the", "new york", lines[60], "zzz said"])
-    for measure in (lambda m: m.evaluate(lines[:50]), lambda m: m.evaluate_file(shared / "data/ptb/valid.txt.gz")):
-        assert measure(single)["perplexity"] == pytest.approx(measure(mixture)["perplexity"], rel=0.05)
+    for measure in (lambda m: m.evaluate(lines[:50]), lambda m: m.evaluate_file(book / "valid.txt", raw=False)):
+        # Backing off favours the member that knows a context, so the one model can be better than the mixture.
+        assert 0.9 < measure(single)["perplexity"] / measure(mixture)["perplexity"] < 1.05
     assert_kenlm_agrees(tmp_path / "both.arpa.gz", lines[:50])
 
 

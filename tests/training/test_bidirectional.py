@@ -62,7 +62,7 @@ def test_neither_direction_sees_the_word_that_it_predicts():
     zero_start = {name: 0 * weights[name] for name in blueprint.start}
     sentences = [" ".join(VOCABULARY.words[5:8]), VOCABULARY.words[8]]
     result = model_of(blueprint, weights | zero_start).evaluate(sentences, raw=False)
-    assert np.log([result["perplexity"], result["backward_perplexity"]]) == pytest.approx(losses, abs=1e-4)
+    assert np.log([result["perplexity"], result["backward_perplexity"]]) == pytest.approx(np.array(losses), abs=1e-4)
 
 
 def test_both_directions_learn(trained):

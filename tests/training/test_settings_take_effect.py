@@ -19,11 +19,13 @@ from tests.nn.random_models import VOCABULARY
 from tests.training.simulated import STREAMS, feeder_of
 
 BASE = TOY | TOY_OTHER_HEADS | {"train.unroll": 5, "train.optimizer": "adagrad", "char_cnn.filters": [[2, 4]]}
-BASE |= {"char_cnn.highways": 0, "head.noise": "unigram", "train.schedule": "linear"}
+BASE |= {"char_cnn.highways": 0, "head.noise": "unigram", "train.schedule": "linear", "head.samples": 5}
 CHOOSERS = {"encoder.kind", "core.kind", "head.kind", "head.vectors", "head.objective"}
-KINDS = sorted({choice for _, choice, _ in declarations() if choice})
+KINDS = sorted({choice for _, choice, _ in declarations() if choice} - {"head.kind=none"})  # which cannot train
 OTHER_VALUES = {
     "char_cnn.filters": [[3, 4]],
+    "core.heads": 2,
+    "core.width": 24,
     "head.cutoffs": [9],
     "head.grafts": [50],
     "head.noise": "log-uniform",

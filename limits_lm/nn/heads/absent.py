@@ -6,6 +6,11 @@ from limits_lm.errors import UserError
 from limits_lm.nn.heads.base import Head, HeadSpec
 from limits_lm.nn.specs import Context, register
 
+_ONLY_EMBEDS = (
+    "this model has no softmax, so it can only embed; "
+    "to train one for it, use `limits-lm train --init-from MODEL --set head.kind=softmax`"
+)
+
 
 @register
 class Absent(HeadSpec):
@@ -16,15 +21,15 @@ class Absent(HeadSpec):
     def idle(self) -> dict[str, str]:
         return {"rate_scale": "a head"}
 
+    def check_trainable(self) -> None:
+        raise UserError(_ONLY_EMBEDS)
+
     def build(self, width: int, context: Context) -> Head:
         return NoHead()
 
 
 class NoHead(Head):
     def _refuse(self, *arguments: Any, **named: Any) -> NoReturn:
-        raise UserError(
-            "this model has no softmax, so it can only embed; "
-            "to train one for it, use `limits-lm train --init-from MODEL --set head.kind=softmax`"
-        )
+        raise UserError(_ONLY_EMBEDS)
 
     plan = loss = scoring_tables = log_score = all_log_scores = _refuse

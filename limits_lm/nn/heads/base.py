@@ -103,6 +103,9 @@ class HeadSpec(Spec):
     def build(self, width: int, context: Context) -> Head:
         """`width` is that of the hidden states."""
 
+    def check_trainable(self) -> None:
+        """Raises `UserError` if a run with this head could not take a step."""
+
     def extended(self, old: Self, old_words: int, words: int) -> Self:
         """This spec, to fine-tune the head `old` with a vocabulary that has grown from `old_words` to `words`."""
         return self

@@ -49,7 +49,9 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
     versions = harness.jax_versions(arguments.also_python)
     speed: list[Row] = []
 
-    def add(work: str, jax: str, theirs: float, ours: float, target: float | None = None, gflop: int | None = None) -> None:
+    def add(
+        work: str, jax: str, theirs: float, ours: float, target: float | None = None, gflop: int | None = None
+    ) -> None:
         row = {"work": work, "JAX": jax, "peer, s": theirs, "ours, s": ours, "ratio": theirs / ours, "target": target}
         speed.append(row | {"of the matrix rate": gflop and f"{gflop / ours / rate:.0%}"})
         print(speed[-1], file=sys.stderr)
@@ -73,7 +75,13 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
         for jax, python in versions.items():
             add(f"exact {head} softmax", jax, softmax, evaluate(python, run, held_out), 10)
         shutil.rmtree(run)
-    harness.record(arguments.results, "against-peer", sorted(speed, key=lambda row: row["work"]), matrix_gflops=rate, peer_flags=flags)
+    harness.record(
+        arguments.results,
+        "against-peer",
+        sorted(speed, key=lambda row: row["work"]),
+        matrix_gflops=rate,
+        peer_flags=flags,
+    )
 
 
 if __name__ == "__main__":

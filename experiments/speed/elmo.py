@@ -18,12 +18,18 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
     command("train", "--data", folder / "data", "--out", folder / "run", "--preset=elmo", *sizes, "--steps=1")
     limits_lm.export_elmo(folder / "run", folder / "files")
     limits_lm.import_elmo(folder / "files", out=folder / "model")
-    text, model, rate = harness.write_lines(folder / "text.txt", lines), limits_lm.load(folder / "model"), harness.matrix_rate()
+    text, model, rate = (
+        harness.write_lines(folder / "text.txt", lines),
+        limits_lm.load(folder / "model"),
+        harness.matrix_rate(),
+    )
     model.embed(harness.lines_of(arguments.data / "valid.txt", 4000))  # compiles, on other text
     started = time.perf_counter()
     words = model.embed_file(text, folder / "python.hdf5")["tokens"]
     seconds = {"Python, once compiled": time.perf_counter() - started}
-    seconds["The command, with start-up"] = command("embed", folder / "model", text, "--out", folder / "out.hdf5").seconds
+    seconds["The command, with start-up"] = command(
+        "embed", folder / "model", text, "--out", folder / "out.hdf5"
+    ).seconds
     gflop = (words + 2 * len(lines)) * _RECURRENT_MFLOP_A_TOKEN / 1e3
     rows: list[Row] = [
         {"through": name, "words": words, "words/s": words / took, "of the matrix rate": f"{gflop / took / rate:.0%}"}

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,9 +38,12 @@ def load(
     by default that of the model's corpus. `encoding` is for the words of an ARPA file that are not UTF-8.
     """
     path = locate(model)
-    checksum = model_checksum(path)
-    scorer, facts = _open(path, precision, encoding)
-    reopen = functools.partial(_reopen, path.resolve(), checksum, precision, encoding)
+    with ThreadPoolExecutor(1) as meanwhile:  # an ARPA file's checksum takes a pass over all of it
+        checksum = meanwhile.submit(model_checksum, path)
+        if path.is_dir():
+            checksum.result()  # before a live run can change
+        scorer, facts = _open(path, precision, encoding)
+    reopen = functools.partial(_reopen, path.resolve(), checksum.result(), precision, encoding)
     return Model(scorer, facts, language, reopen, shares_memory=path.is_dir() and isinstance(scorer, NgramScorer))
 
 

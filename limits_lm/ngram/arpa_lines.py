@@ -95,7 +95,11 @@ def sections(path: Path) -> Iterator[tuple[str, Block]]:
                 heading, first = piece.strip().lower().decode(errors="replace"), first + 1
             else:
                 yield heading, Block(piece, path, first)
-                first += piece.count(b"\n")
+                first += _line_feeds(piece)
+
+
+def _line_feeds(text: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == _LINE_FEED))  # several times as fast as `count`
 
 
 def _number(text: bytes) -> float:
@@ -107,7 +111,7 @@ def _number(text: bytes) -> float:
 
 def parse(block: Block, n: int) -> Entries:
     """The `n`-grams of a block."""
-    most = block.text.count(b"\n")
+    most = _line_feeds(block.text)
     (starts, ends), numbers = np.empty((2, most, n), np.int32), np.zeros((most, 2))
     lines, sizes = np.empty((2, most), np.int32)
     count = run(_split, len(block.text) // 2, block.text, starts, ends, numbers, lines, sizes)

@@ -138,10 +138,10 @@ class Segmenter:
         evidence = {word for word in words if word not in self._known and tokenising.is_punctuated(word)}
         if words[-1].endswith(".") and self._is_stray(words[-1]):
             evidence.add(words[-1])
-        if not evidence:
+        if not evidence or len(evidence) <= (detached := tokenising.detached_marks(text)):
             return words
         (tokens,) = self._words([text], True)
-        return tokens if len(evidence.difference(tokens)) > tokenising.detached_marks(text) else words
+        return tokens if len(evidence.difference(tokens)) > detached else words
 
     def _is_stray(self, word: str) -> bool:
         """A large vocabulary has strays such as `time.`. Unlike an abbreviation, each is rarer than its stem."""

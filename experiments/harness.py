@@ -181,11 +181,12 @@ def scoring_rate(model: Path, text: Path, precision: str = "float32", python: st
 def provenance() -> Row:
     cpu = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", cpu.read_text() if cpu.exists() else "")
+    cores = len(os.sched_getaffinity(0))
     described = subprocess.run(["git", "describe", "--always", "--dirty"], cwd=HERE, capture_output=True, text=True)
     return {
         "commit": described.stdout.strip(),
         "date": datetime.date.today().isoformat(),
-        "hardware": f"{len(os.sched_getaffinity(0))} × {name[1] if name else platform.machine()} core",
+        "hardware": f"{cores} core{'s' * (cores > 1)} of {name[1] if name else platform.machine()}",
         "jax": importlib.metadata.version("jax"),
     }
 

@@ -13,12 +13,17 @@ _BLOCK = re.compile(r"(<!-- (results|reference): ([\w/-]+) -->\n).*?(<!-- end --
 _REFERENCES = {"settings": reference.settings, "api": reference.api}
 
 
+def _table(name: str) -> str:
+    """With where it was measured, since the tables of one page may come from several machines."""
+    result = json.loads((RESULTS / f"{name}.json").read_text())
+    measured = "\n*Measured on {hardware}, with JAX {jax}.*\n".format_map(result) if "hardware" in result else ""
+    return markdown(result["rows"]) + measured
+
+
 def rendered(page: str) -> str:
     def fill(block: re.Match[str]) -> str:
         opening, source, name, closing = block.groups()
-        if source == "reference":
-            return f"{opening}{_REFERENCES[name]()}{closing}"
-        return f"{opening}{markdown(json.loads((RESULTS / f'{name}.json').read_text())['rows'])}{closing}"
+        return opening + (_REFERENCES[name]() if source == "reference" else _table(name)) + closing
 
     return _BLOCK.sub(fill, page)
 

@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 from pathlib import Path
 
@@ -12,10 +13,20 @@ hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    """Compiled programs are shared between the tests' processes, but never with the user's own."""
+def _quick_compilation(tmp_path_factory):
+    """Toy models take far longer to optimise than to run. Compiled programs are shared, but not with the user's own."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.getbasetemp().parent / "limits-lm-test-cache")
+    flags = ["--xla_backend_optimization_level=0"]
+    if importlib.metadata.version("jaxlib").startswith("0.10."):  # later versions have dropped this flag
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    os.environ["XLA_FLAGS"] = " ".join(flags)
     limits_lm.tune_process()
+
+
+@pytest.fixture
+def users_compiler(monkeypatch):
+    """The processes that a test starts compile as a user's do, which suits models of a real size."""
+    monkeypatch.delenv("XLA_FLAGS")
 
 
 @pytest.fixture(scope="session")

@@ -23,8 +23,8 @@ BLOCK = re.compile(r'^```(sh|python)(?: title="([^"]+)")?\n(.*?)^```', re.DOTALL
 
 
 def write_book(path):
-    """The last five State of the Union addresses before 2000, as raw prose wrapped at 72 columns."""
-    names = [name for name in sorted(sotu.fileids()) if name < "2000"][-5:]
+    """The last two State of the Union addresses before 2000, as raw prose wrapped at 72 columns."""
+    names = [name for name in sorted(sotu.fileids()) if name < "2000"][-2:]
     paragraphs = [line for name in names for line in sotu.raw(name).splitlines() if line.strip()]
     path.write_text("".join(f"{textwrap.fill(paragraph, 72)}\n\n" for paragraph in paragraphs), "utf-8")
 
@@ -32,7 +32,9 @@ def write_book(path):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
 )
-def test_examples_run(page, tmp_path):
+def test_examples_run(page, tmp_path, request):
+    if page.name == "README.md":
+        request.getfixturevalue("users_compiler")
     for seed, (name, count) in enumerate({"train": 300, "valid": 40, "test": 40, "new": 100}.items()):
         (tmp_path / f"{name}.txt").write_text("\n".join(toy_sentences(count, seed)), "utf-8")
     (tmp_path / "nbest.txt").write_text("utt-1 we the people\nutt-2 we thee people\n")

@@ -1,6 +1,7 @@
 """Every command and its Python function, on a small and a large input, each in a fresh process."""
 
 import argparse
+import csv
 import json
 import shlex
 import shutil
@@ -27,6 +28,12 @@ CALLS = {
     "eval, ARPA": ("eval {arpa} {text}", "load('{arpa}').evaluate_file('{text}')"),
     "score": ("score {model} {text}", "load('{model}').score(open('{text}'))"),
     "score, n-gram": ("score {ngram} {raw}", "load('{ngram}').score(open('{raw}'))"),
+    "filter, n-gram": (
+        "filter {ngram} {raw} --keep 0.5 --out {out}",
+        "load('{ngram}').filter_file('{raw}', '{out}', keep=0.5)",
+    ),
+    "surprisal": ("surprisal {model} {table} --column word", "load('{model}').surprisal_file('{table}', 'word')"),
+    "vectors": ("vectors --data {data} --epochs 1 --out {out}", "train_vectors('{data}', '{out}', epochs=1)"),
     "pairs": ("pairs {model} {pairs}", "load('{model}').pairs('{pairs}')"),
     "predict": ("predict {model} 'of the'", "load('{model}').predict('of the')"),
     "generate": ("generate {model} --seed 0 -n {count}", "load('{model}').generate(count={count}, seed=0)"),
@@ -46,7 +53,7 @@ CALLS = {
 
 def inputs(mini: Path, folder: Path, large: bool) -> dict[str, str]:
     folder.mkdir()
-    made = {name: folder / name for name in ("data", "run", "ngram", "arpa", "out", "model")}
+    made = {name: folder / name for name in ("data", "run", "ngram", "arpa", "out", "model", "table")}
     sizes = {"train": (20_000, 1e9), "raw": (20_000, 1e6), "text": (1, 40_000)}
     for name, tokens in sizes.items():
         source = mini / ("valid.txt" if name == "text" else "train.txt")
@@ -54,6 +61,8 @@ def inputs(mini: Path, folder: Path, large: bool) -> dict[str, str]:
     sentences = harness.lines_of(made["text"], 20_000)
     pairs = [json.dumps({"sentence_good": line, "sentence_bad": " ".join(line.split()[::-1])}) for line in sentences]
     made["pairs"] = harness.write_lines(folder / "pairs", pairs)
+    with made["table"].open("w", encoding="utf-8", newline="") as table:
+        csv.writer(table).writerows([("row", "word"), *enumerate(" ".join(sentences).split())])
     limits_lm.prepare(made["train"], made["data"], hold_out=0)
     limits_lm.train(made["data"], made["run"], steps=300 if large else 50)
     limits_lm.export(made["run"], made["model"])

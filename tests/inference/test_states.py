@@ -1,6 +1,5 @@
 """One suite for every back end."""
 
-import dataclasses
 import math
 
 import numpy as np
@@ -37,8 +36,8 @@ def test_a_batch_is_its_single_steps_and_states_can_be_used_again(each):
         np.transpose([logprobs, each.step_batch(after, ["sees"] * len(after))[0]]), singles, atol=1e-4
     )
     assert each.step_batch([], []) == ([], [])
-    with pytest.raises(dataclasses.FrozenInstanceError):
-        states[0]._context = None
+    with pytest.raises(AttributeError):
+        states[0].context = None
 
 
 def test_a_state_gives_the_whole_distribution(each):

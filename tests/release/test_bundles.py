@@ -20,15 +20,15 @@ def bundle(run, texts, tmp_path_factory):
     return out
 
 
-def test_a_bundle_scores_like_its_run_and_has_a_card(bundle, run, model, texts, tmp_path):
-    lines = toy_sentences(20, 2)
+def test_a_bundle_scores_like_its_run_and_has_a_card(bundle, run, texts, tmp_path):
+    # A model that was used before remembers vectors from batches of other shapes, which changes the last digits.
+    lines, model = toy_sentences(20, 2), limits_lm.load(run)
     assert [score.as_dict() for score in limits_lm.load(bundle).score(lines)] == [
         score.as_dict() for score in model.score(lines)
     ]
     card = (bundle / "README.md").read_text()
-    assert (
-        f"perplexity = {model.evaluate_file(texts / 'valid.txt')['perplexity']}" in card and "core.cells = 24" in card
-    )
+    perplexity = limits_lm.load(run).evaluate_file(texts / "valid.txt")["perplexity"]
+    assert f"perplexity = {perplexity}" in card and "core.cells = 24" in card
     assert not any(str(run.parent).encode() in path.read_bytes() for path in bundle.iterdir())
 
     limits_lm.export(run, tmp_path / "half", half=True)

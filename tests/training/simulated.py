@@ -24,10 +24,6 @@ PAPER = {
 }
 
 
-def quickly_compiled(function):
-    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
-
-
 def three_steps_of_text():
     """First two words, then words that all have one owner among 2, 3 or 4 devices, and then any."""
     rng, shape = np.random.default_rng(0), (STREAMS, UNROLL)
@@ -53,7 +49,7 @@ def on_devices(blueprint, weights, devices, tightly=False, steps=STEPS):
     plans = [feeder.plan(number) for number in range(steps)]
     tiers = Tiers([step_demand(plans[0])])
     needed, losses = [tiers.fitting(step_demand(plan)) for plan in plans], []
-    run = quickly_compiled(jax.vmap(step, axis_name=AXIS))
+    run = jax.jit(jax.vmap(step, axis_name=AXIS))
     for number, plan in enumerate(plans):
         capacities = tiers.capacities(needed[number] if tightly else max(needed))
         shares, report = run(shares, step_feed(plan, capacities, number, 1.0, [0]))
@@ -73,7 +69,7 @@ def with_optax(blueprint, weights, optimizer_of, clipped="core/"):
     weights = {name: values for name, values in weights.items() if not name.startswith("start_state")}
     oracle = optax.multi_transform({name: optimizer_of(name) for name in weights}, {name: name for name in weights})
 
-    @quickly_compiled
+    @jax.jit
     def step(weights, state, carry, feed):
         def loss(weights):
             return blueprint.bind(weights).loss(feed, looked_up(weights, network.lookups(feed)), carry)

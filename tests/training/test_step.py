@@ -7,7 +7,7 @@ from limits_lm.nn.feeds import padded
 from limits_lm.nn.model import Blueprint
 from tests import reference
 from tests.nn.random_models import VOCABULARY, looked_up, random_weights
-from tests.training.simulated import PAPER, STEPS, STREAMS, feeder_of, on_devices, quickly_compiled, with_optax
+from tests.training.simulated import PAPER, STEPS, STREAMS, feeder_of, on_devices, with_optax
 
 HEADS = ["full", "importance", "nce", "negative", "cnn", "cnn-corrected", "hierarchical", "adaptive", "char-lstm"]
 
@@ -87,7 +87,8 @@ class TestOneStepOnTwoDevices:
     """What Adagrad's sums gain in a step is the square of the gradient that it was given."""
 
     @pytest.fixture(scope="class")
-    def squares(self):
+    @classmethod
+    def squares(cls):
         """For each weight: that gain, and the square of the gradient of the batch's summed loss."""
         blueprint, weights = random_weights(PAPER | {"train.accumulator": 1e-12})
         network, feed = blueprint.network, padded(feeder_of(blueprint, 1).plan(0)[0].batches[0][0])
@@ -96,7 +97,7 @@ class TestOneStepOnTwoDevices:
             rows = looked_up(weights, network.lookups(feed))
             return blueprint.bind(weights).loss(feed, rows, network.core.zero_state(STREAMS))[0]
 
-        gradients, arrays = quickly_compiled(jax.grad(loss))(weights), on_devices(blueprint, weights, 2, steps=1)[0]
+        gradients, arrays = jax.jit(jax.grad(loss))(weights), on_devices(blueprint, weights, 2, steps=1)[0]
         learned = (*blueprint.dense, *blueprint.tables)
         return {name: (arrays[f"accumulators/{name}"], np.square(gradients[name])) for name in learned}
 
@@ -122,7 +123,8 @@ class TestOneStepOnTwoDevices:
 
 class TestThreeStepsThatLearnNothing:
     @pytest.fixture(scope="class")
-    def ours_and_reference(self):
+    @classmethod
+    def ours_and_reference(cls):
         """The last states and the losses, from the step and from the reference model, a word at a time."""
         blueprint, weights = random_weights(PAPER | {"head.kind": "full", "train.rate": 1e-12})
         arrays, losses, _ = on_devices(blueprint, weights, 2)

@@ -97,8 +97,9 @@ def scoring_ways(model: Path, binary: Path, lines: list[str]) -> dict[str, tuple
 def compare(text: Path, lines: list[str], tools: Path, folder: Path) -> dict[str, tuple[float | None, float]]:
     """KenLM's figure and ours, for each measure."""
     arpa, binary, data, model = (folder / name for name in ("model.arpa", "model.klm", "data", "model"))
+    flags = "-o", 5, "-S", "4G", "-T", folder, "--discount_fallback"  # the tenfold text has no word seen only once
     theirs = [
-        harness.timed(tools / "lmplz", "-o", 5, "-S", "4G", "-T", folder, "--text", text, "--arpa", arpa),
+        harness.timed(tools / "lmplz", *flags, "--text", text, "--arpa", arpa),
         harness.timed(tools / "build_binary", arpa, binary),
     ]
     prepare = "prepare", "--train", text, "--out", data, "--min-count=1", "--hold-out=0"

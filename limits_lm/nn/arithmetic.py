@@ -9,15 +9,30 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.experimental.layout import Layout, with_layout_constraint
 
 EXCLUDED = -1e30  # a logit that counts for nothing; unlike -inf, it leaves gradients finite
 _WORDS_A_BLOCK = 512
 LOGITS_A_PIECE = 1 << 26
 
 
+def _by_rows(matrix: Array) -> Array:
+    """On a CPU, has the matrix stored row by row. XLA would multiply a transposed bfloat16 one in float32."""
+    pin = functools.partial(with_layout_constraint, layouts=Layout((0, 1)))
+    pinned: Array = lax.platform_dependent(matrix, cpu=pin, default=lambda matrix: matrix)
+    return pinned
+
+
+def _operand(matrix: Array, dtype: str) -> Array:
+    return matrix.astype(dtype) if dtype == "float32" else _by_rows(matrix.astype(dtype))
+
+
 def _product(left: Array, right: Array, dtype: str) -> Array:
-    precision = lax.Precision.HIGHEST if dtype == "float32" else None
-    return jnp.dot(left.astype(dtype), right.astype(dtype), precision=precision, preferred_element_type=jnp.float32)
+    left, right = _operand(left, dtype), _operand(right, dtype)
+    if dtype == "float32":
+        return jnp.dot(left, right, precision=lax.Precision.HIGHEST)
+    # If the result were free, XLA would fold a later transposition into the product, which JAX 0.10 then cannot run.
+    return _by_rows(jnp.dot(left, right, preferred_element_type=jnp.float32))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -43,6 +58,10 @@ class Matmul:
     def __call__(self, left: Array, right: Array) -> Array:
         product = _matmul(left.reshape(-1, left.shape[-1]), right, self.dtype)
         return product.reshape(*left.shape[:-1], right.shape[-1])
+
+    def operand(self, matrix: Array) -> Array:
+        """The matrix as a product takes it. A loop that multiplies by it many times can prepare it once."""
+        return _operand(matrix, self.dtype)
 
 
 def _scramble(bits: Array) -> Array:

@@ -42,3 +42,25 @@ def test_it_learns_survives_a_bundle_is_causal_and_sums_to_one(corpus, tmp_path,
     if parts.get("head.kind") in ("hierarchical", "adaptive"):
         everything = model.score([f"the {word}" for word in model.vocabulary.words[2:]], unnormalized=True)
         assert sum(np.exp(score.token_logprobs_nats[1]) for score in everything) == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"encoder.kind": "char-cnn", "head.kind": "cnn-corrected", "core.bidirectional": True},
+        {"encoder.kind": "word", "core.kind": "gru", "head.kind": "char-lstm"},
+        {"encoder.kind": "word", "core.kind": "rnn", "head.kind": "adaptive"},
+        {"encoder.kind": "word", "core.kind": "window", "head.kind": "hierarchical"},
+        {"encoder.kind": "tied", "core.kind": "transformer", "head.kind": "adaptive-importance", "head.samples": 8},
+    ],
+    ids=lambda parts: "-".join(map(str, parts.values())),
+)
+def test_it_trains_and_scores_in_bfloat16(corpus, tmp_path, parts):
+    limits_lm.train(
+        corpus, tmp_path / "run", preset="tiny", overrides=toy(parts | {"train.precision": "bfloat16"}), steps=2
+    )
+    exact, rounded = (
+        limits_lm.load(tmp_path / "run", precision=precision).next_logprobs("the old dog")
+        for precision in ("float32", "bfloat16")
+    )
+    assert 0 < np.abs(exact - rounded).max() < 0.2

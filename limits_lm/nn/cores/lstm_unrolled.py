@@ -97,15 +97,17 @@ def _backward(
     kernels, gates, trace, resets = saved
     matmul, peepholes = options.matmul, kernels.peepholes
     scale, shift = scale_and_shift(trace.old_cell.shape[2])
+    recurrent_back = matmul.operand(kernels.recurrent.T)
+    projection_back = None if kernels.projection is None else matmul.operand(kernels.projection.T)
 
     def step(
         d_state: LstmState, gates: Array, now: tuple[Trace, Array, Array | None]
     ) -> tuple[LstmState, Array, Array]:
         trace, d_output, reset = now
         d_activation = d_output = d_output + d_state.output
-        if kernels.projection is not None:
+        if projection_back is not None:
             d_output = _within(options.projection_clip, trace.output, d_output)
-            d_activation = matmul(d_output, kernels.projection.T)
+            d_activation = matmul(d_output, projection_back)
         gates = gates.astype(jnp.float32)
         admit, candidate, forget, emit = jnp.split(gates, 4, axis=1)
         d_emit = d_activation * trace.squashed_cell
@@ -120,7 +122,7 @@ def _backward(
         if peepholes is not None:
             d_admit, _, d_forget, _ = jnp.split(d_drive, 4, axis=1)
             d_cell += peepholes[0] * d_admit + peepholes[1] * d_forget
-        return cleared(LstmState(d_cell, matmul(d_drive, kernels.recurrent.T)), reset), d_drive, d_output
+        return cleared(LstmState(d_cell, matmul(d_drive, recurrent_back)), reset), d_drive, d_output
 
     def outer(inputs: Array, d_outputs: Array) -> Array:
         return matmul(inputs.reshape(-1, inputs.shape[2]).T, d_outputs.reshape(-1, d_outputs.shape[2]))

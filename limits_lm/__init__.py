@@ -41,13 +41,13 @@ if TYPE_CHECKING:
     from limits_lm.text.preparing import prepare as prepare
     from limits_lm.training.demo import demo as demo
     from limits_lm.training.demo import prepare_demo_corpus as prepare_demo_corpus
+    from limits_lm.training.describing import info as info
     from limits_lm.training.loop import train as train
     from limits_lm.training.ngrams import train_ngram as train_ngram
     from limits_lm.training.results import DemoResult as DemoResult
     from limits_lm.training.results import Info as Info
     from limits_lm.training.results import NgramResult as NgramResult
     from limits_lm.training.results import TrainingResult as TrainingResult
-    from limits_lm.training.sizes import info as info
     from limits_lm.training.vectors.training import train_vectors as train_vectors
 
 __version__ = "0.1.0"
@@ -86,7 +86,7 @@ _HOMES = {
     "export_word2vec": "release.word2vec",
     "import_elmo": "release.elmo.converting",
     "import_google_lm1b": "release.google",
-    "info": "training.sizes",
+    "info": "training.describing",
     "line_chart": "release.report",
     "load": "inference.loading",
     "prepare": "text.preparing",

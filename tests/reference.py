@@ -142,7 +142,8 @@ def word_vector(config, weights, vocabulary, word):
     if config.encoder.kind == "char-cnn":
         return char_cnn(under(weights, "encoder/"), word)
     table = weights["encoder/vectors"] if "encoder/vectors" in weights else weights["head/vectors"]
-    return np.asarray(table, np.float64)[vocabulary.index.get(word, 2)]
+    spelled = 0.2 * char_cnn(under(weights, "encoder/cnn/"), word) if config.encoder.kind == "tied+char-cnn" else 0
+    return np.asarray(table, np.float64)[vocabulary.index.get(word, 2)] + spelled
 
 
 def start_state(weights):

@@ -12,6 +12,10 @@ import limits_lm
 from experiments import harness
 from experiments.speed.__main__ import benchmarks
 from experiments.tables import driver, jobs, layout
+from limits_lm.config import preset_settings
+from limits_lm.nn.config import config_from
+from limits_lm.training.budget import Budget
+from limits_lm.training.sizing import completed
 from tests.helpers import ROOT
 
 RECORDED = ROOT / "experiments/results/mini"
@@ -52,7 +56,12 @@ def test_the_dry_run_gives_each_of_the_papers_jobs_its_cost():
 
 def test_every_job_is_recorded_as_it_is_defined():
     for name, job in (jobs.MINI.jobs | jobs.PENN_TREEBANK).items():
-        assert read(RECORDED / f"jobs/{name}.json")["job"] == dataclasses.asdict(job), name
+        result = read(RECORDED / f"jobs/{name}.json")
+        assert result["job"] == dataclasses.asdict(job), name
+        if job.preset:
+            tokens = 929_589 if name in jobs.PENN_TREEBANK else 6_473_794
+            preset = completed(preset_settings(job.preset, tokens), tokens, Budget("epochs", job.epochs))
+            assert not config_from(result["config"]).differences(config_from(preset, job.settings)), name
     for name, (members, fitted) in jobs.ensembles(jobs.MINI).items():
         result = read(RECORDED / f"jobs/{name}.json")
         assert (result["members"], result["fitted"]) == (list(members), fitted), name

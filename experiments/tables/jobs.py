@@ -58,9 +58,14 @@ def _new_head(settings: dict[str, Any], **rest: Any) -> Job:
     return _spelled(settings | FROZEN, epochs=2, init_from="cnn-inputs", **rest)
 
 
+def _fast(settings: dict[str, Any], **rest: Any) -> Job:
+    """The optimiser of `fast`, with the paper's importance sampling."""
+    return Job("fast", {"head.objective": "importance", "head.samples": 512} | settings, **rest)
+
+
 def _tuned(settings: dict[str, Any]) -> Job:
     """The sizes of `small` with the optimiser of `fast`, to tell a model's faults from a recipe's."""
-    return Job("fast", {"core.cells": 512, "core.width": 128} | settings, epochs=1, table="checks")
+    return _fast({"core.cells": 512, "core.width": 128, "core.dropout": 0.15} | settings, epochs=1, table="checks")
 
 
 _SMALL_CNN = {
@@ -68,7 +73,13 @@ _SMALL_CNN = {
     "char_cnn.filters": [[1, 16], [2, 32], [3, 48], [4, 64], [5, 96], [6, 128]],
     "char_cnn.highways": 1,
 }
-_STRONG = {"core.cells": 512, "core.width": 256, "core.dropout": 0.2, "train.first_epoch_dropout": True}
+_STRONG = {
+    "encoder.kind": "tied",
+    "core.cells": 512,
+    "core.width": 256,
+    "core.dropout": 0.2,
+    "train.first_epoch_dropout": True,
+}
 _SEEDS = "lstm-512-128", "lstm-512-128-seed-1", "lstm-512-128-seed-2"
 MINI = Scale(
     jobs={
@@ -94,8 +105,8 @@ MINI = Scale(
         "char-lstm": _new_head({"head.kind": "char-lstm", "head.speller_cells": 256}, paper=47.9, sample=0.003),
         "fast-word-inputs": _tuned({"encoder.kind": "word"}),
         "fast-cnn-inputs": _tuned(_SMALL_CNN),
-        "fast-512-256": Job("fast", _STRONG, table="best"),
-        "fast-512-256-no-dropout": Job("fast", _STRONG | {"core.dropout": 0}, table="best"),
+        "fast-512-256": _fast(_STRONG, table="best"),
+        "fast-512-256-no-dropout": _fast(_STRONG | {"core.dropout": 0}, table="best"),
     },
     lstms=[*_SEEDS, "lstm-512-128-no-dropout", "cnn-inputs"],
     spelled="cnn-inputs",
@@ -166,7 +177,7 @@ _WITHIN_5M = _WORD_INPUTS | {
     "char_cnn.highways": 1,
 }
 PENN_TREEBANK = {
-    name: Job("fast", settings, epochs=8, table="penn-treebank")
+    name: _fast(settings, epochs=8, table="penn-treebank")
     for name, settings in {
         "penn-treebank": _WITHIN_5M,
         "penn-treebank-word-inputs": _WORD_INPUTS,

@@ -30,6 +30,7 @@ from limits_lm.text.vocabulary import Vocabulary
 from limits_lm.training import hosts
 from limits_lm.training.budget import Budget
 from limits_lm.training.fine_tuning import read_origin, tuned
+from limits_lm.training.sizing import completed
 
 _ACCUMULATE = "train.accumulate"  # a resumed run may change it, as it may the devices: the global batch stays
 
@@ -55,8 +56,11 @@ class Request:
     seed: int | None
     init_from: PathLike | None
 
-    def config(self, fallback: Settings) -> Config:
-        return choose_config(*(self.settings or [fallback]), self.overrides)
+    def config(self, corpus: Corpus, earlier: Config | None = None) -> Config:
+        """`earlier` are the settings of the run that is resumed, or of the model that is fine-tuned."""
+        tokens, stored = len(corpus.splits["train"].ids), earlier.flat() if earlier else None
+        preset, *own = self.settings or [stored or preset_settings(DEFAULT_PRESET, tokens)]
+        return choose_config(completed(preset, tokens, self.budget, stored), *own, self.overrides)
 
 
 @dataclass(frozen=True)
@@ -103,11 +107,11 @@ def open_run(path: Path, corpus: Corpus, request: Request) -> Iterator[Run]:
 
 def _create(path: Path, corpus: Corpus, request: Request) -> None:
     def from_origin(origin: StoredModel) -> tuple[Config, Vocabulary]:
-        return tuned(origin, request.config(origin.blueprint.config.flat()), corpus)
+        return tuned(origin, request.config(corpus, origin.blueprint.config), corpus)
 
     tokens = len(corpus.splits["train"].ids)
     if request.init_from is None:
-        config, vocabulary = request.config(preset_settings(DEFAULT_PRESET, tokens)), corpus.vocabulary
+        config, vocabulary = request.config(corpus), corpus.vocabulary
         if not config.core.rate_scale:
             log.warning("the core is frozen at random weights; --init-from gives it a trained model's")
         if given := [name for name in config.head.recorded if getattr(config.head, name)]:
@@ -139,7 +143,7 @@ def _same_run(path: Path, manifest: Manifest, corpus: Corpus, request: Request) 
         for name, old in manifest["data"]["checksums"].items()
         if checksums[name] != old
     ]
-    asked, free = request.config(config.flat()), {_ACCUMULATE, *(f"head.{name}" for name in config.head.recorded)}
+    asked, free = request.config(corpus, config), {_ACCUMULATE, *(f"head.{name}" for name in config.head.recorded)}
     differences = differences or [phrase for key, phrase in config.differences(asked).items() if key not in free]
     if request.seed not in (None, training["seed"]):
         differences.append(f"seed is {training['seed']}, not {request.seed}")

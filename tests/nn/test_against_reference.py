@@ -30,7 +30,11 @@ def flat(scores):
 
 @pytest.mark.parametrize(
     "settings",
-    [*CORES, {"encoder.kind": "char-cnn"}, {"encoder.kind": "tied"}, *({"head.kind": kind} for kind in HEADS[2:])],
+    [
+        *CORES,
+        *({"encoder.kind": kind} for kind in ("char-cnn", "tied", "tied+char-cnn")),
+        *({"head.kind": kind} for kind in HEADS[2:]),
+    ],
     ids=str,
 )
 def test_scores_equal_the_reference(settings):

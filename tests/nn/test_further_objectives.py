@@ -53,7 +53,7 @@ def test_infrequent_normalisation_raises_every_target_and_normalises_a_share_of_
 
 def test_target_sampling_is_a_plain_softmax_over_the_words_of_a_part():
     part = np.union1d(TARGETS, [1, 2, 3, 29])
-    within = np.where(np.isin(np.arange(30), part), SCORES, -np.inf)
+    within = np.where(np.isin(np.arange(30), part), SCORES - LOG_COUNTS, -np.inf)
     assert_gradient_is(gradients(Target(), part), softmax(within, axis=1) - ONE_HOT)
 
 
@@ -62,10 +62,14 @@ def test_a_parts_words_are_its_own_targets_on_every_host():
     ids = np.append(np.random.default_rng(0).choice(60, 600, p=VOCABULARY.shares), 0).astype(np.int32)
     text = Text(Split(ids, np.flatnonzero(ids == 0) + 1), VOCABULARY.lexicon, VOCABULARY.lexicon)
     hosts = [Feeder(Blueprint(config, VOCABULARY.counts), text, 2, 0, 2, range(host, host + 1)) for host in (0, 1)]
-    covered = []
+    covered, offsets = [], {}
     for step in range(110):
         first, second = (host.plan(step)[0].batches[0][0] for host in hosts)
         assert first.head.noise.tolist() == second.head.noise.tolist() and len(set(first.head.noise)) == 24
+        assert first.head.log_expected_counts[-24:].tolist() == [
+            offsets.setdefault(*pair)
+            for pair in zip(first.head.noise, first.head.log_expected_counts[-24:], strict=True)
+        ], "a word's offset is the same in every part"
         covered += np.isin(first.head.targets[first.mask_TxB.ravel()], first.head.noise).tolist()
     assert np.mean(covered) > 0.95, "only a part with more than 24 words leaves any out"
 

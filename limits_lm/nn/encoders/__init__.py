@@ -1,5 +1,5 @@
 """Encoders turn words into vectors. Importing a kind's module registers it."""
 
-from limits_lm.nn.encoders import char_cnn, table
+from limits_lm.nn.encoders import char_cnn, combined, table
 
-__all__ = ["char_cnn", "table"]
+__all__ = ["char_cnn", "combined", "table"]

@@ -22,8 +22,11 @@ class Word(EncoderSpec):
     kind = "word"
 
     def build(self, width: int, output_table: Table | None, context: Context) -> Encoder:
-        table = dataclasses.replace(context.table(INPUT_VECTORS, width), rate_scale=self.rate_scale, inputs_only=True)
-        return WordTable(width, table)
+        table = self.table(width, output_table, context)
+        return WordTable(table.shape[1], table)
+
+    def table(self, width: int, output_table: Table | None, context: Context) -> Table:
+        return dataclasses.replace(context.table(INPUT_VECTORS, width), rate_scale=self.rate_scale, inputs_only=True)
 
 
 @register
@@ -32,13 +35,13 @@ class Tied(Word):
 
     kind = "tied"
 
-    def build(self, width: int, output_table: Table | None, context: Context) -> Encoder:
+    def table(self, width: int, output_table: Table | None, context: Context) -> Table:
         if output_table is None:
-            return super().build(width, None, context)
+            return super().table(width, None, context)
         scales = {self.rate_scale, output_table.rate_scale} - {1}
         if len(scales - {0}) > 1:
             raise UserError("a tied table has one learning rate, but encoder.rate_scale and head.rate_scale give two")
-        return WordTable(output_table.shape[1], dataclasses.replace(output_table, rate_scale=min(scales, default=1)))
+        return dataclasses.replace(output_table, rate_scale=min(scales, default=1))
 
 
 class WordTable(Encoder):

@@ -1,0 +1,96 @@
+"""Fits the default preset to a job: its size to the tokens that the run will read, its dropout to their repetition."""
+
+import functools
+import math
+import timeit
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from limits_lm.config import DEFAULT_PRESET, Settings, preset_settings
+from limits_lm.nn import runtime
+from limits_lm.nn.arithmetic import Matmul
+from limits_lm.training.budget import Budget
+
+FITTED = "core.cells", "core.width", "head.samples", "train.rate", "train.weight_decay", "core.dropout"
+_TOKENS_A_WEIGHT = 12  # a core that reads fewer for each of its weights loses to a smaller one
+_WEIGHTS_A_CORPUS_TOKEN = 2.5  # a core with more only learns the text by heart
+_SHARE_OF_MATRIX_RATE = 0.35  # what a training step reaches, about
+_MOST_DROPOUT = 0.5
+
+
+class Size(NamedTuple):
+    """The first five of the `FITTED` settings."""
+
+    cells: int
+    width: int
+    samples: int
+    rate: float
+    weight_decay: float
+
+    @property
+    def core_weights(self) -> int:
+        return 9 * self.cells * self.width  # four gates for the input and for the recurrence, and the projection
+
+    @property
+    def flops_a_token(self) -> int:
+        return 6 * (self.core_weights + self.samples * self.width)
+
+
+SIZES = (
+    Size(192, 128, 512, 0.02, 0.05),
+    Size(256, 128, 1024, 0.02, 0.05),
+    Size(384, 192, 1024, 0.02, 0.05),
+    Size(512, 256, 1024, 0.02, 0.05),
+    Size(1024, 256, 2048, 0.01, 0.01),
+    Size(1024, 512, 2048, 0.01, 0.01),
+    Size(2048, 512, 8192, 0.005, 0.01),
+)
+
+
+@functools.cache
+def training_flops() -> float:
+    """About how many operations a second all devices will spend on training, from a product timed on one of them."""
+    side = 1024
+    product = jax.jit(Matmul(runtime.matmul_dtype("fastest")).__call__)
+    matrix = jax.device_put(np.ones((side, side), np.float32))
+    seconds = min(timeit.repeat(lambda: product(matrix, matrix).block_until_ready(), number=1, repeat=8))
+    # A host's CPU devices share its cores.
+    workers = jax.process_count() if jax.default_backend() == "cpu" else jax.device_count()
+    return _SHARE_OF_MATRIX_RATE * workers * 2 * side**3 / seconds
+
+
+def fitted_settings(corpus_tokens: int, budget: Budget | None) -> Settings:
+    """The settings that the default preset leaves open. Without a budget, it has its own number of epochs."""
+    preset = preset_settings(DEFAULT_PRESET, corpus_tokens)
+    usual_tokens = preset["train.epochs"] * corpus_tokens
+
+    def tokens_read(size: Size) -> float:
+        if budget and budget.unit == "minutes":
+            return 60 * budget.amount * training_flops() / size.flops_a_token
+        a_step = preset["train.batch"] * preset["train.unroll"]
+        if budget and budget.unit == "steps":
+            return budget.amount * a_step * jax.device_count()
+        return float(budget.amount * corpus_tokens if budget else usual_tokens)
+
+    def is_earned(size: Size) -> bool:
+        # A few steps or a part of an epoch are often a trial that is then extended, so they keep the usual size.
+        tokens = tokens_read(size) if budget and budget.unit == "minutes" else max(tokens_read(size), usual_tokens)
+        return size.core_weights <= min(tokens / _TOKENS_A_WEIGHT, _WEIGHTS_A_CORPUS_TOKEN * corpus_tokens)
+
+    size = max(filter(is_earned, SIZES), default=SIZES[0])
+    return dict(zip(FITTED, (*size, _dropout(corpus_tokens, tokens_read(size) / corpus_tokens)), strict=True))
+
+
+def completed(preset: Settings, corpus_tokens: int, budget: Budget | None, earlier: Settings | None = None) -> Settings:
+    """A preset's settings, with those that the default one leaves open. An `earlier` model's choice of them stands."""
+    if preset != preset_settings(DEFAULT_PRESET, corpus_tokens):
+        return preset
+    kept = {key: value for key, value in (earlier or {}).items() if key in FITTED}
+    return preset | fitted_settings(corpus_tokens, None if earlier else budget) | kept
+
+
+def _dropout(corpus_tokens: int, epochs: float) -> float:
+    """More for each doubling of the epochs, and less for a larger corpus. The first epoch has none in any case."""
+    return round(min(_MOST_DROPOUT, 0.15 * math.log2(max(2, epochs)) * math.sqrt(1e6 / corpus_tokens)), 2)

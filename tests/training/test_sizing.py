@@ -1,0 +1,52 @@
+"""The default preset fits itself to the corpus, the budget and the devices."""
+
+import pytest
+
+import limits_lm
+from limits_lm.training import sizing
+from limits_lm.training.budget import Budget
+
+MINI_1B, BILLION = 6_473_794, 798_949_912
+
+
+def chosen(tokens, **budget):
+    settings = sizing.fitted_settings(tokens, Budget.of(**budget))
+    return settings["core.cells"], settings["core.width"], settings["core.dropout"]
+
+
+@pytest.mark.parametrize(
+    "tokens,budget,expected",
+    [
+        (50_000, {}, (192, 128, 0.5)),
+        (50_000, {"epochs": 1000}, (192, 128, 0.5)),
+        (MINI_1B, {}, (256, 128, 0.06)),
+        (MINI_1B, {"steps": 10}, (256, 128, 0.06)),
+        (MINI_1B, {"epochs": 4}, (512, 256, 0.12)),
+        (MINI_1B, {"steps": 12_644}, (512, 256, 0.12)),  # four epochs
+        (BILLION, {}, (2048, 512, 0.01)),
+    ],
+    ids=str,
+)
+def test_more_tokens_earn_a_larger_model_and_more_epochs_more_dropout(tokens, budget, expected):
+    assert chosen(tokens, **budget) == expected
+
+
+@pytest.mark.parametrize("flops,sizes", [(5e10, (256, 128)), (2.5e11, (512, 256)), (3e13, (2048, 512))])
+def test_ten_minutes_on_a_large_corpus_get_the_model_that_the_devices_can_train(monkeypatch, flops, sizes):
+    monkeypatch.setattr(sizing, "training_flops", lambda: flops)
+    assert chosen(BILLION, minutes=10)[:2] == sizes
+
+
+def test_a_run_keeps_its_choice_under_another_budget_and_a_setting_overrules_it(corpus, tmp_path, monkeypatch):
+    (tmp_path / "own.toml").write_text('preset = "fast"\ncore.width = 16\n')
+    options = {"config": tmp_path / "own.toml"}
+    monkeypatch.setattr(sizing, "SIZES", [sizing.Size(24, 32, 16, 0.02, 0.05)])
+    limits_lm.train(corpus, tmp_path / "run", minutes=0.001, **options)
+    monkeypatch.undo()
+    assert limits_lm.train(corpus, tmp_path / "run", steps=3, **options)["step"] == 3
+    config = limits_lm.info(tmp_path / "run")["config"]
+    assert (config["core.cells"], config["core.width"], config["head.samples"]) == (24, 16, 16)
+
+    model = limits_lm.load(tmp_path / "run")
+    first, second = (model.next_logprobs(f"the {unseen}") for unseen in ("zebras", "quickly"))
+    assert abs(first - second).max() > 1e-4, "unseen words have vectors of their own"

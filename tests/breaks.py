@@ -79,7 +79,7 @@ _BREAKS = {
         ("ignore resets", "kernels, cleared(state, reset), drive", "kernels, state, drive",
          "test_a_reset_clears_the_state"),
         ("let gradients pass the forget gate", "d_cell *= forget", "pass", "test_core_gradients_with_resets"),
-        ("let gradients pass a reset", "kernels.recurrent.T)), reset)", "kernels.recurrent.T)), None)",
+        ("let gradients pass a reset", "recurrent_back)), reset)", "recurrent_back)), None)",
          "test_core_gradients_with_resets"),
     ],
     "nn/cores/base.py": [

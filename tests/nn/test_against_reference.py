@@ -97,7 +97,8 @@ def test_core_gradients_with_resets(settings):
     ],
     ids=["every length", "all distinct and 48 bytes"],
 )
-def test_grouped_encoder_equals_the_plain_one_even_past_its_usual_capacity(words):
+@pytest.mark.parametrize("tight", [False, True])  # spare rows are all padding, and would hide a word left out too soon
+def test_grouped_encoder_equals_the_plain_one_even_past_its_usual_capacity(words, tight):
     blueprint, weights = random_weights({"encoder.kind": "char-cnn", "char_cnn.filters": [[1, 4], [2, 4], [7, 8]]})
     distinct = list(dict.fromkeys(words))
     lexicon, encoder = Lexicon(distinct, np.zeros(len(distinct))), blueprint.network.encoder
@@ -105,7 +106,8 @@ def test_grouped_encoder_equals_the_plain_one_even_past_its_usual_capacity(words
     tiers = Tiers([demand(encoder.plan(np.arange(2), VOCABULARY.lexicon))])
     tier = tiers.fitting(demand(plan))
     assert tier > 0
-    feed, probe = padded(plan, tiers.capacities(tier)), np.random.default_rng(3).normal(size=(len(words), 16))
+    feed = padded(plan, demand(plan) if tight else tiers.capacities(tier))
+    probe = np.random.default_rng(3).normal(size=(len(words), 16))
     assert_gradient_matches(
         lambda w: (blueprint.bind(weights | w).encoder(feed, {}) * probe).sum(),
         lambda w: (

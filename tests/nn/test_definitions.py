@@ -63,6 +63,16 @@ def test_negative_sampling_adds_the_noise_back_when_it_scores():
     )
 
 
+@pytest.mark.parametrize("objective", ["importance", "nce", "negative", "target"])
+def test_every_objective_starts_as_the_unigram_model(objective):
+    blueprint, _ = random_weights({"head.kind": objective, "head.unigram_bias": True, "train.table_init": 1e-9})
+    weights = {name: source.whole() for name, source in blueprint.initial_weights(0).items()}
+    counts = np.array(VOCABULARY.counts) + 0.5
+    np.testing.assert_allclose(
+        model_of(blueprint, weights).next_logprobs("the"), np.log(counts / counts.sum()), atol=1e-4
+    )
+
+
 def test_the_self_normalisation_penalty_is_the_squared_log_normaliser():
     loss, scores, log_counts = one_loss({"head.self_normalization": 0.5})
     estimate = np.logaddexp.reduce([scores[TARGET], *(scores - log_counts)[NOISE]])

@@ -83,7 +83,6 @@ def test_every_training_setting_changes_the_step():
         ({"head.noise_power": 0.5}, "head.noise=unigram"),
         ({"train.decay_start": 0.5}, "train.schedule=linear"),
         ({"core.projection": False, "core.projection_clip": 1}, "core.projection=true"),
-        ({"head.kind": "negative", "head.unigram_bias": True}, "another objective"),
         ({"encoder.kind": "tied", "train.input_gradient_scale": 2}, "an untied input table"),
         ({"encoder.kind": "char-cnn", "head.kind": "adaptive", "train.table_rate": 1}, "a part that has a table"),
         ({"encoder.kind": "char-cnn", "head.kind": "cnn", "train.table_init": 1}, "a vector for each word"),

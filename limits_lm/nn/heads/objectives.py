@@ -137,14 +137,13 @@ class Negative(Nce):
 
     kind = "negative"
 
-    def idle(self) -> dict[str, str]:
-        return super().idle() | {"unigram_bias": "another objective than negative sampling"}
-
     def correction(self, log_expected_counts: Array) -> Array | float:
         return 0.0
 
     def initial_bias(self, counts: np.ndarray, self_normalizing: bool) -> np.ndarray | float:
-        return -math.log(len(counts)) if self_normalizing else 0.0
+        # From even odds, the first gradients would be as many times too large as there are noise words.
+        offset = self.scoring_offset(self.sampler(counts), np.arange(len(counts)))
+        return super().initial_bias(counts, self_normalizing) - offset
 
     def scoring_offset(self, sampler: Noise, ids: np.ndarray) -> np.ndarray:
         return sampler.log_expected_counts(ids, sampler.usual_tries())

@@ -24,7 +24,8 @@ def _by_rows(matrix: Array) -> Array:
 
 
 def _operand(matrix: Array, dtype: str) -> Array:
-    return matrix.astype(dtype) if dtype == "float32" else _by_rows(matrix.astype(dtype))
+    matrix = jnp.asarray(matrix, dtype)
+    return matrix if dtype == "float32" else _by_rows(matrix)
 
 
 def _product(left: Array, right: Array, dtype: str) -> Array:

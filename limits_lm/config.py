@@ -100,7 +100,7 @@ def toml_settings(text: str, source: str, corpus_tokens: int) -> tuple[Settings,
     inherited = preset_settings(document.pop("preset"), corpus_tokens) if "preset" in document else {}
     try:
         by_size = {int(tokens): dict(table) for tokens, table in document.pop("from_tokens", {}).items()}
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         raise UserError(f"{source}: from_tokens takes tables named by a count, as in [from_tokens.1000000]") from None
     tables = document, *(by_size[tokens] for tokens in sorted(by_size) if tokens <= corpus_tokens)
     return inherited, {key: value for table in tables for key, value in dotted(table)}

@@ -1,4 +1,3 @@
-import importlib.metadata
 import os
 from pathlib import Path
 
@@ -16,10 +15,7 @@ hypothesis.settings.load_profile("seeded")
 def _quick_compilation(tmp_path_factory):
     """Toy models take far longer to optimise than to run. Compiled programs are shared, but not with the user's own."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.getbasetemp().parent / "limits-lm-test-cache")
-    flags = ["--xla_backend_optimization_level=0"]
-    if importlib.metadata.version("jaxlib").startswith("0.10."):  # later versions have dropped this flag
-        flags.append("--xla_cpu_use_fusion_emitters=false")
-    os.environ["XLA_FLAGS"] = " ".join(flags)
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
     limits_lm.tune_process()
 
 

@@ -64,7 +64,7 @@ def scoring_ways(model: Path, binary: Path, lines: list[str]) -> dict[str, tuple
         for state in before:
             theirs.BeginSentenceWrite(state)
         for words in batches:
-            total += sum(map(theirs.BaseScore, before, words, after))
+            total += sum(map(theirs.BaseScore, before, words, after, strict=False))
             before, after = after, before
         return total * ln10
 

@@ -71,7 +71,7 @@ def _run() -> int:
         _complain(error.format_message())
     except OSError as error:
         _complain(f"{error.filename}: {error.strerror}" if error.filename else error)
-    except (KeyboardInterrupt, typer.Abort):
+    except KeyboardInterrupt, typer.Abort:
         return 130
     except (MemoryError, RuntimeError) as error:
         if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
@@ -83,7 +83,7 @@ def _run() -> int:
 def _hide_echoes_of_a_failed_save() -> None:
     """It is reported once. Each of Orbax's writes that was still under way would add a traceback."""
 
-    def unless_echo(unraisable: "sys.UnraisableHookArgs") -> None:
+    def unless_echo(unraisable: sys.UnraisableHookArgs) -> None:
         if str(unraisable.exc_value) != "Event loop is closed":
             sys.__unraisablehook__(unraisable)
 

@@ -3,13 +3,10 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeVar
 
 from limits_lm.errors import UserError
 from limits_lm.storage.outputs import PathLike
 from limits_lm.text.reading import Lines
-
-Item = TypeVar("Item")
 
 
 def at_least(minimum: int, **values: float | None) -> None:
@@ -18,7 +15,7 @@ def at_least(minimum: int, **values: float | None) -> None:
             raise UserError(f"{name.replace('_', '-')} must be at least {minimum}, not {value}")
 
 
-def several(items: Iterable[Item], what: str) -> Iterator[Item]:
+def several[Item](items: Iterable[Item], what: str) -> Iterator[Item]:
     """Takes any iterable, except those that would yield something other than their caller meant."""
     if isinstance(items, str | bytes):
         raise UserError(f"expected a list of {what}, not one string")

@@ -7,7 +7,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from limits_lm.inference.scores import Scoring
 from limits_lm.inference.unknown_words import Unknown
@@ -18,8 +18,8 @@ from limits_lm.text.segmenting import Segmenter
 if TYPE_CHECKING:
     from limits_lm.inference.model import Model
 
-Result = TypeVar("Result")
-Work = Callable[[Scoring, Segmenter, Records, int], Result]  # the number is the first record's, counted from 1
+# The number is the first record's, counted from 1.
+type Work[Result] = Callable[[Scoring, Segmenter, Records, int], Result]
 
 _BLOCKS_BEFORE_WORKERS = 4
 _SECONDS_TO_FIRST_MESSAGE, _MOST_SECONDS_BETWEEN = 2.0, 30.0
@@ -37,7 +37,7 @@ class Bulk:
 
     def __init__(
         self,
-        model: "Model",
+        model: Model,
         raw: bool | None,
         unknown: Unknown | None,
         batch_size: int | None = None,
@@ -49,10 +49,10 @@ class Bulk:
     def __reduce__(self) -> tuple[Any, ...]:
         return _Sent, (self._model, self._choices)
 
-    def do(self, work: Work[Result], records: Records, first: int) -> Result:
+    def do[Result](self, work: Work[Result], records: Records, first: int) -> Result:
         return work(self.scoring, self._segmenter, records, first)
 
-    def map(
+    def map[Result](
         self, work: Work[Result], sources: Iterable[str], blocks: Iterable[Records]
     ) -> Iterator[tuple[Records, Result]]:
         """Each of the `blocks` of the `sources`, in order, with what `work` makes of it."""
@@ -81,15 +81,15 @@ class Bulk:
 class _Sent:
     """A `Bulk` that has reached a worker. The model is opened in the task, so that a failure is reported as its own."""
 
-    model: "Model"
+    model: Model
     choices: tuple[Any, ...]
 
-    def do(self, work: Work[Result], records: Records, first: int) -> Result:
+    def do[Result](self, work: Work[Result], records: Records, first: int) -> Result:
         logging.disable()  # the first process has given the warnings already
         return Bulk(self.model, *self.choices).do(work, records, first)
 
 
-def _do(bulk: Bulk | _Sent, work: Work[Result], task: tuple[Records, int]) -> Result:
+def _do[Result](bulk: Bulk | _Sent, work: Work[Result], task: tuple[Records, int]) -> Result:
     return bulk.do(work, *task)
 
 

@@ -22,7 +22,7 @@ _SENTENCES_AT_ONCE = 1024
 _HDF5_SUFFIXES = (".hdf5", ".h5")
 
 
-def neighbors(scorer: "NeuralScorer", word: str, top: int) -> Neighbors:
+def neighbors(scorer: NeuralScorer, word: str, top: int) -> Neighbors:
     if not isinstance(word, str):
         raise UserError(f"neighbors takes one word, not {word!r:.60}")
     word, vocabulary = canonical(word), scorer.vocabulary
@@ -37,7 +37,7 @@ def neighbors(scorer: "NeuralScorer", word: str, top: int) -> Neighbors:
     return {"words": [vocabulary.words[id] for id in ids], "cosines": cosines[ids].tolist()}
 
 
-def embed(scorer: "NeuralScorer", blocks: Iterable[Sentences]) -> Iterator[Embedding]:
+def embed(scorer: NeuralScorer, blocks: Iterable[Sentences]) -> Iterator[Embedding]:
     pieces = (
         block[first : first + _SENTENCES_AT_ONCE]
         for block in blocks

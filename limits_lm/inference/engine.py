@@ -81,7 +81,7 @@ class Engine:
         )
 
     @classmethod
-    def from_stored(cls, programs: Programs, weights: Mapping[str, Source], vocabulary: Lexicon) -> "Engine":
+    def from_stored(cls, programs: Programs, weights: Mapping[str, Source], vocabulary: Lexicon) -> Engine:
         blueprint = programs.blueprint
         tables = [name for name in (*blueprint.tables, WORD_VECTORS) if name in weights]
         shares = {
@@ -121,7 +121,7 @@ class Engine:
             return _in_chunks(call, np.argsort(lexicon.lengths[words], kind="stable"))
 
         words = np.minimum(self._own_words, len(lexicon.words) - 1)
-        self._shares[WORD_VECTORS] = devices.joined(list(map(share, self._copies, words)))
+        self._shares[WORD_VECTORS] = devices.joined(list(map(share, self._copies, words, strict=True)))
 
     @functools.cached_property
     def _output(self) -> tuple[Weights, Any]:
@@ -149,7 +149,7 @@ class Engine:
         return _in_chunks(call, order, (totals[0], *(total for total in totals[1:] if total <= _ROWS_OF_ALL_DEVICES)))
 
     @functools.cached_property
-    def backward(self) -> "Engine":
+    def backward(self) -> Engine:
         """Of a bidirectional model. The same programs run, with the backward core's weights as the core's."""
         turned = copy.copy(self)
         turned._copies = [{name: own.get(f"backward_{name}", own[name]) for name in own} for own in self._copies]

@@ -75,7 +75,7 @@ def ensemble(
             portions = [Sharing(vocabulary, union, shares).log_portions[targets] for vocabulary, _ in words]
             result = _fitted(np.add(logprobs, portions))
         references = [_reference(name, place, Path(out)) for name, place in zip(names, places, strict=True)]
-        write_members(folder, list(map(Member, references, result["weights"], checksums)))
+        write_members(folder, list(map(Member, references, result["weights"], checksums, strict=True)))
         union.save(folder)
         seal_bundle(folder, "ensemble", facts | {"training": result})
     return result

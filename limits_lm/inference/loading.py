@@ -30,7 +30,7 @@ FACTS = ("data", "training", "measured")
 
 
 def load(
-    model: PathLike, *, precision: "Precision" = "float32", language: str | None = None, encoding: str = "utf-8"
+    model: PathLike, *, precision: Precision = "float32", language: str | None = None, encoding: str = "utf-8"
 ) -> Model:
     """Opens a bundle, a run, an ARPA file, `builtin` or `hf://owner/name[@revision]`. It runs no code of the model's.
 
@@ -47,12 +47,12 @@ def load(
     return Model(scorer, facts, language, reopen, shares_memory=path.is_dir() and isinstance(scorer, NgramScorer))
 
 
-def _reopen(path: Path, checksum: str, precision: "Precision", encoding: str) -> Scorer:
+def _reopen(path: Path, checksum: str, precision: Precision, encoding: str) -> Scorer:
     return _open_once(os.getpid(), path, checksum, precision, encoding)
 
 
 @functools.lru_cache(maxsize=4)
-def _open_once(process: int, path: Path, checksum: str, precision: "Precision", encoding: str) -> Scorer:
+def _open_once(process: int, path: Path, checksum: str, precision: Precision, encoding: str) -> Scorer:
     """A pool sends the model again with every task."""
     scorer, _ = _open(locate(path), precision, encoding)
     if model_checksum(path) != checksum:
@@ -60,7 +60,7 @@ def _open_once(process: int, path: Path, checksum: str, precision: "Precision", 
     return scorer
 
 
-def _open(path: Path, precision: "Precision", encoding: str) -> tuple[Scorer, dict[str, Any]]:
+def _open(path: Path, precision: Precision, encoding: str) -> tuple[Scorer, dict[str, Any]]:
     if not path.is_dir():
         return NgramScorer(*read_arpa(path, encoding)), {"data": dict(ARPA_DATA)}
     manifest = read_manifest(path, "bundle", "run")
@@ -80,7 +80,7 @@ def _open(path: Path, precision: "Precision", encoding: str) -> tuple[Scorer, di
     return open_neural(path, manifest, vocabulary, facts, precision), facts
 
 
-def _open_ensemble(path: Path, vocabulary: Vocabulary, precision: "Precision") -> Mixture:
+def _open_ensemble(path: Path, vocabulary: Vocabulary, precision: Precision) -> Mixture:
     members, opened = read_members(path), []
     for member in members:
         place = locate(member.name(path))

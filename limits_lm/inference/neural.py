@@ -84,7 +84,7 @@ class NeuralScorer(Scorer):
         self.bidirectional = blueprint.config.core.bidirectional
 
     @classmethod
-    def from_stored(cls, blueprint: Blueprint, vocabulary: Vocabulary, weights: Mapping[str, Source]) -> "NeuralScorer":
+    def from_stored(cls, blueprint: Blueprint, vocabulary: Vocabulary, weights: Mapping[str, Source]) -> NeuralScorer:
         return cls(blueprint, vocabulary, Engine.from_stored(Programs(blueprint), weights, vocabulary.lexicon))
 
     @property
@@ -137,7 +137,7 @@ class NeuralScorer(Scorer):
         return scores
 
     @functools.cached_property
-    def _backward(self) -> "NeuralScorer":
+    def _backward(self) -> NeuralScorer:
         return NeuralScorer(self.blueprint, self.vocabulary, self._engine.backward)
 
     def backward_logprob(self, text: Encoded) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from limits_lm.config import Precision
 from limits_lm.errors import UserError
@@ -16,8 +16,6 @@ from limits_lm.storage.checkpoints import WEIGHTS, Checkpoint, Checkpoints
 from limits_lm.storage.manifest import Manifest, check_files, read_json, read_manifest
 from limits_lm.storage.pieces import Source
 from limits_lm.text.vocabulary import Vocabulary
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ def stored_config(path: Path, manifest: Manifest) -> Config:
         raise UserError(f"cannot open {path}: {error}") from None
 
 
-def read_neural(
+def read_neural[T](
     path: Path,
     manifest: Manifest,
     vocabulary: Vocabulary,

@@ -62,13 +62,19 @@ class NgramLines:
             return self._checked(texts, self._scored(texts), first)
         starts = range(0, len(texts), _LINES_A_BLOCK)
         blocks = [texts[start : start + _LINES_A_BLOCK] for start in starts]
-        each = map(self._checked, blocks, map_on_threads(self._scored, blocks), (first + start for start in starts))
+        each = map(
+            self._checked,
+            blocks,
+            map_on_threads(self._scored, blocks),
+            (first + start for start in starts),
+            strict=True,
+        )
         return list(itertools.chain.from_iterable(each))
 
     def _scored(self, texts: list[str]) -> _Scored:
         try:
             text = (SEPARATOR.join(texts) + SEPARATOR).encode()
-        except (TypeError, UnicodeError):
+        except TypeError, UnicodeError:
             return None
         scored: _Scored = self._kernel(text, len(texts))
         return scored if scored and scored[3] >= 0 else None

@@ -31,7 +31,7 @@ class Scorer(abc.ABC):
 
     @abc.abstractmethod
     def token_logprobs(
-        self, text: Encoded, normalize: np.ndarray, carried: "dict[Scorer, Any] | None" = None
+        self, text: Encoded, normalize: np.ndarray, carried: dict[Scorer, Any] | None = None
     ) -> np.ndarray:
         """One for each token of `text`. Where `normalize` is false, the sum over the vocabulary may be skipped.
 

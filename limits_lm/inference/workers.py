@@ -84,7 +84,7 @@ class RemoteScorer(Scorer):
                 pickle.dump((name, arguments), self._helper.stdin)
                 self._helper.stdin.flush()
                 answer = pickle.load(self._helper.stdout)
-            except (EOFError, BrokenPipeError):
+            except EOFError, BrokenPipeError:
                 status = self._helper.wait()
                 raise UserError(f"the process that scores for this worker ended with status {status}") from None
         if isinstance(answer, Exception):
@@ -143,7 +143,7 @@ class RemoteScorer(Scorer):
         return self._call("read", "unit_vectors")
 
 
-def _stop(helper: "subprocess.Popen[bytes]", owner: int) -> None:
+def _stop(helper: subprocess.Popen[bytes], owner: int) -> None:
     if os.getpid() == owner:  # and not a further fork
         with helper:
             helper.terminate()

@@ -5,7 +5,6 @@ import itertools
 import operator
 import tempfile
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from limits_lm.ngram.search import BACKOFF, FIRST_CHILD, NONE, WORD
 from limits_lm.ngram.table import FIELDS, NGRAMS_A_BLOCK, NODE_BYTES, Ngrams, Table, new_nodes
 from limits_lm.text.parallel import map_on_threads
 
-Block = TypeVar("Block")
 _PARENT = FIRST_CHILD  # what that field holds until a node has its place
 _SPOOL_BYTES_IN_MEMORY = 1 << 23
 
@@ -37,7 +35,7 @@ class Builder:
         """Of the orders so far."""
         return Table(self._nodes, self._sizes)
 
-    def add_order(self, read: Callable[[Block], Ngrams], blocks: Iterable[Block]) -> int:
+    def add_order[Block](self, read: Callable[[Block], Ngrams], blocks: Iterable[Block]) -> int:
         """Adds the n-grams that `read` makes of each block, on several threads. Returns how many were given.
 
         Blocks that there is no room for are only counted.
@@ -84,7 +82,7 @@ class Builder:
         self._nodes[last.stop] = 0
         self._nodes[last.start : last.stop + 1, FIRST_CHILD] = last.stop
 
-    def _with_missing_prefixes(self) -> "Builder":
+    def _with_missing_prefixes(self) -> Builder:
         """Builds it all again. A prefix that was not given gets the values that backing off gave it anyway."""
         old = self.table
         capacity = sum(old.sizes) + sum(orphans.columns.size for orphans in self._orphans)

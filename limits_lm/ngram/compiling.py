@@ -11,18 +11,16 @@ import inspect
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 _kernels: set[Callable[..., Any]] = set()
 _lock = threading.Lock()
 _steps_left = 300_000  # a step is one turn of an inner loop; these take about as long as loading Numba does
 
 
-def kernel(function: Kernel) -> Kernel:
+def kernel[Kernel: Callable[..., Any]](function: Kernel) -> Kernel:
     """Marks a function that `run` and `compiled` take, and that other kernels may call."""
     _kernels.add(function)
     return function

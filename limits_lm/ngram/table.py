@@ -51,7 +51,7 @@ class Table:
         self.trie = search.Trie(self.links, self.weights, _read_only(np.zeros(0, np.int32) if index is None else index))
 
     @classmethod
-    def open(cls, folder: Path) -> "Table":
+    def open(cls, folder: Path) -> Table:
         if not (folder / SIZES_FILE).exists():
             return _from_version_1(folder)
         nodes, sizes = map_array(folder / NODES_FILE), read_json(folder / SIZES_FILE)["sizes"]
@@ -68,7 +68,7 @@ class Table:
         write_json(folder / SIZES_FILE, {"sizes": self.sizes})
         self._filled(mapped_zeros(folder / INDEX_FILE, self._index_slots()))
 
-    def indexed(self) -> "Table":
+    def indexed(self) -> Table:
         if len(self.trie.hashed):
             return self
         return Table(self.links, self.sizes, self._filled(np.zeros(self._index_slots(), np.int32)))

@@ -22,7 +22,7 @@ class Words(NamedTuple):
     spellings: np.ndarray  # their bytes, end to end
 
     @classmethod
-    def of(cls, spellings: Sequence[bytes], ids: Sequence[int]) -> "Words":
+    def of(cls, spellings: Sequence[bytes], ids: Sequence[int]) -> Words:
         edges = np.cumsum([0, *map(len, spellings)])
         words = cls(np.zeros((2 * len(ids) + 1, 2), np.int64), np.frombuffer(b"".join(spellings), np.uint8))
         run(_fill, STEPS_A_WORD * len(ids), words, edges, np.array(ids, np.int64))

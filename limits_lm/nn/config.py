@@ -3,7 +3,7 @@
 import difflib
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pydantic
 from pydantic.fields import FieldInfo
@@ -16,8 +16,6 @@ from limits_lm.nn.heads.base import HeadSpec
 from limits_lm.nn.heads.objectives import Objective
 from limits_lm.nn.heads.vectors import VectorsSpec
 from limits_lm.nn.specs import Spec, kinds
-
-SectionT = TypeVar("SectionT", bound=Section)
 
 
 class Config(Section):
@@ -42,7 +40,7 @@ class Config(Section):
         """Every setting that these parts have, by its dotted name, as JSON would hold it."""
         return settings_of(self)
 
-    def differences(self, other: "Config") -> dict[str, str]:
+    def differences(self, other: Config) -> dict[str, str]:
         """For each setting that both have and that differs, a phrase that says how."""
         theirs = other.flat()
         return {
@@ -108,7 +106,7 @@ def settings_of(group: Section, section: str = "", chosen_by: str | None = None)
     return dict(json.loads(json.dumps(settings)))
 
 
-def _built(group: type[SectionT], section: str, settings: Settings) -> SectionT:
+def _built[SectionT: Section](group: type[SectionT], section: str, settings: Settings) -> SectionT:
     values = {}
     for name, field in group.model_fields.items():
         inner: Any = field.annotation

@@ -65,11 +65,11 @@ class Dealing:
     dtype: Any = np.float32
 
     @classmethod
-    def of_table(cls, shape: tuple[int, ...], devices: int) -> "Dealing":
+    def of_table(cls, shape: tuple[int, ...], devices: int) -> Dealing:
         return cls(shape, (-(-shape[0] // devices), *shape[1:]), stride=devices)
 
     @classmethod
-    def of_dense(cls, shape: tuple[int, ...], devices: int) -> "Dealing":
+    def of_dense(cls, shape: tuple[int, ...], devices: int) -> Dealing:
         return cls(shape, (-(-math.prod(shape) // devices),), flattened=True)
 
     def rows(self, device: int) -> range:

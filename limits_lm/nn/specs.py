@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, TypeVar, cast
+from typing import Annotated, Any, ClassVar, cast
 
 import numpy as np
 from pydantic import NonNegativeFloat
@@ -13,7 +13,6 @@ from limits_lm.nn.arithmetic import Matmul
 from limits_lm.nn.weights import Init, Table
 
 RateScale = Annotated[NonNegativeFloat, "Multiplies this part's learning rate; 0 freezes it."]
-T = TypeVar("T")
 
 
 class Spec(Section):
@@ -25,15 +24,14 @@ class Spec(Section):
     adjustable: ClassVar[frozenset[str]] = frozenset({"rate_scale"})
 
 
-SpecT = TypeVar("SpecT", bound=Spec)
 _KINDS: dict[type[Spec], dict[str, type[Spec]]] = {}
 
 
-def kinds(family: type[SpecT]) -> dict[str, type[SpecT]]:
+def kinds[SpecT: Spec](family: type[SpecT]) -> dict[str, type[SpecT]]:
     return cast(dict[str, type[SpecT]], _KINDS.setdefault(family, {}))
 
 
-def register(spec: type[SpecT]) -> type[SpecT]:
+def register[SpecT: Spec](spec: type[SpecT]) -> type[SpecT]:
     """A class decorator that lets settings and stored models name a spec by its `kind`."""
     if not (isinstance(spec, type) and issubclass(spec, Spec) and "kind" in vars(spec)):
         raise UserError(f"{spec!r} cannot be registered: it must be a subclass of a spec, with a kind of its own")
@@ -63,7 +61,7 @@ class Context:
         """A vector for each word."""
         return Table(name, (self.words, width), self.table_init)
 
-    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+    def once[T](self, key: Hashable, make: Callable[[], T]) -> T:
         """Parts are built anew for each compiled function. What is costly to make is kept here between builds."""
         if key not in self._made:
             self._made[key] = make()

@@ -79,7 +79,7 @@ class Cost(NamedTuple):
     multiplications: float = 0
     values: float = 0  # held at once, until the backward pass
 
-    def plus(self, *others: "Cost") -> "Cost":
+    def plus(self, *others: Cost) -> Cost:
         return Cost(*map(sum, zip(self, *others, strict=True)))
 
 

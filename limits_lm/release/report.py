@@ -131,7 +131,7 @@ def _shaded(comparison: Comparison) -> str:
         span = slice(start, start + len(tokens))
         rows = []
         for entry in comparison.entries:
-            shaded = " ".join(map(word, tokens, entry.logprobs[span], entry.unknown[span].tolist()))
+            shaded = " ".join(map(word, tokens, entry.logprobs[span], entry.unknown[span].tolist(), strict=False))
             rows.append(f"<tr><th>{_as_text(entry.name)}</th><td dir=auto>{shaded}</td></tr>")
         tables.append(f'<table class="shaded">{"".join(rows)}</table>')
     key = "The text's first sentences. Darker words were less expected, and underlined ones are unknown."

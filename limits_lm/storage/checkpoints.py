@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from limits_lm.errors import UserError
 from limits_lm.storage.checkpoint_arrays import Damaged, Listing, stored_array
@@ -20,7 +20,6 @@ from limits_lm.storage.pieces import Source
 
 WEIGHTS = "weights/"
 _PROGRESS, _ARRAYS = "progress.json", "arrays"
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +97,7 @@ class Checkpoints:
             raise Damaged(f"{_PROGRESS} is not what was written for this step")
         return checkpoint
 
-    def read(self, step: int, use: Callable[[Checkpoint], T]) -> T:
+    def read[T](self, step: int, use: Callable[[Checkpoint], T]) -> T:
         """What `use` makes of a checkpoint. Raises `Damaged` or `Removed` if it cannot be read whole."""
         try:
             with _reading(self.folder / str(step)):
@@ -120,7 +119,7 @@ class Checkpoints:
         """By validation perplexity; those without one follow, newest first."""
         return sorted(self.steps(), key=lambda step: self.valid_perplexity(step) or math.inf)
 
-    def read_best(self, use: Callable[[Checkpoint], T]) -> T:
+    def read_best[T](self, use: Callable[[Checkpoint], T]) -> T:
         """Reads the checkpoint that the run stands for. A live run may replace it meanwhile; then it looks again."""
         damaged: set[int] = set()
         while steps := [step for step in self.best_first() if step not in damaged]:

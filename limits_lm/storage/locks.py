@@ -28,7 +28,7 @@ def _flock(file: BinaryIO, complaint: str) -> bool:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise UserError(complaint) from None
-    except (ImportError, OSError):
+    except ImportError, OSError:
         return False
     return True
 

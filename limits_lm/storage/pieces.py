@@ -39,11 +39,11 @@ class Source:
     pieces: Callable[[Sequence[range] | None], Iterable[Piece]]
 
     @classmethod
-    def of(cls, array: np.ndarray) -> "Source":
+    def of(cls, array: np.ndarray) -> Source:
         return cls(array.shape, lambda wanted: [Piece(range(len(np.atleast_1d(array))), np.atleast_1d(array))])
 
     @classmethod
-    def filled(cls, shape: tuple[int, ...], value: float) -> "Source":
+    def filled(cls, shape: tuple[int, ...], value: float) -> Source:
         return cls.of(np.broadcast_to(np.float32(value), shape))
 
     def whole(self) -> np.ndarray:

@@ -73,7 +73,7 @@ class Draft:
         """The ids, without the ends of paragraphs."""
         return (ids[ids != PARAGRAPH_ID] if self.paragraphs else ids for ids in self._stored())
 
-    def hold_out(self, share: float | None, seed: int) -> "tuple[Draft, Draft] | None":
+    def hold_out(self, share: float | None, seed: int) -> tuple[Draft, Draft] | None:
         """Replaces this draft by one for training and one for validation, unless it is too short."""
         if share is None:
             share = min(_DEFAULT_SHARE, _MOST_TOKENS_BY_DEFAULT / self.tokens)
@@ -90,7 +90,7 @@ class Draft:
         self.path.unlink()
         return kept, held
 
-    def _deal_passages(self, kept: "Draft", held: "Draft", closer: int, units: int, share: float, seed: int) -> None:
+    def _deal_passages(self, kept: Draft, held: Draft, closer: int, units: int, share: float, seed: int) -> None:
         """A unit is a paragraph or a sentence, closed by `closer`. A passage is a run of consecutive units."""
         wanted = int(share * units)
         run = max(1, min(wanted // _FEWEST_PASSAGES, _PASSAGE_TOKENS * units // self.tokens))
@@ -104,7 +104,7 @@ class Draft:
             held.append(ids[is_held])
             done += int(closes.sum())
 
-    def _cut_off_end(self, kept: "Draft", held: "Draft", share: float) -> None:
+    def _cut_off_end(self, kept: Draft, held: Draft, share: float) -> None:
         """For a text that is a few very long lines, such as text8."""
         room, last = max(1, self.tokens - int(share * self.tokens)), END_ID
         for ids in self.blocks():

@@ -98,7 +98,7 @@ class _SplitWords(dict[str, str]):
         return stem + abbreviations(self.language).get(stem.rpartition(_BESIDE_QUOTE)[2], _BEFORE_STOP) + "."
 
 
-def _padded(match: "regex.Match[str]") -> str:
+def _padded(match: regex.Match[str]) -> str:
     return f" {match[0]} "
 
 

@@ -5,14 +5,13 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import TypeVar
 
-Block = TypeVar("Block")
-Result = TypeVar("Result")
-THREADS = min(os.cpu_count() or 1, 8)  # more would only wait for memory, and for the interpreter's lock
+THREADS = min(os.process_cpu_count() or 1, 8)  # more would only wait for memory and the interpreter's lock
 
 
-def map_on_all_cores(work: Callable[[Block], Result], blocks: Iterable[Block], alone: int) -> Iterator[Result]:
+def map_on_all_cores[Block, Result](
+    work: Callable[[Block], Result], blocks: Iterable[Block], alone: int
+) -> Iterator[Result]:
     """Like `map`. The first `alone` blocks are done here, so that a small job never waits for workers to start.
 
     The workers are fresh interpreters that do not run the caller's script again. So the script needs no
@@ -34,7 +33,7 @@ def map_on_all_cores(work: Callable[[Block], Result], blocks: Iterable[Block], a
         yield from _map_in_order(pool, work, remaining, 2 * cores)
 
 
-def map_on_threads(
+def map_on_threads[Block, Result](
     work: Callable[[Block], Result], blocks: Iterable[Block], threads: int = THREADS
 ) -> Iterator[Result]:
     """Like `map`, for work that releases the interpreter's lock. A single block is done here."""
@@ -46,7 +45,7 @@ def map_on_threads(
         yield from _map_in_order(pool, work, itertools.chain(first, remaining), 2 * threads)
 
 
-def _map_in_order(
+def _map_in_order[Block, Result](
     pool: Executor, work: Callable[[Block], Result], blocks: Iterator[Block], ahead: int
 ) -> Iterator[Result]:
     pending = collections.deque(pool.submit(work, block) for block in itertools.islice(blocks, ahead))

@@ -8,6 +8,7 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
+from compression.zstd import ZstdError
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -62,17 +63,9 @@ def read_chunks(path: PathLike) -> Iterator[bytes]:
             read = file.read if Path(path).suffix.lower() in COMPRESSIONS else file.read1
             while chunk := read(BLOCK_BYTES):
                 yield chunk
-    except _unreadable() as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, ZstdError) as error:
         raise UserError(f"cannot read {_name(path)}: {getattr(error, 'strerror', None) or error}") from None
     yield b""
-
-
-def _unreadable() -> tuple[type[Exception], ...]:
-    if sys.version_info >= (3, 14):
-        from compression.zstd import ZstdError
-    else:
-        from backports.zstd import ZstdError
-    return OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, ZstdError
 
 
 def text_codec(encoding: str) -> codecs.CodecInfo:

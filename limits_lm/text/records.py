@@ -31,11 +31,11 @@ class Records:
     texts: list[str]
     source: str
     numbers: Sequence[int]  # each record's line or row in its source
-    originals: "list[str] | pyarrow.Table"
+    originals: list[str] | pyarrow.Table
     ids: list[Any] | None = None  # for documents; None stands for a missing one
 
     @classmethod
-    def of_documents(cls, block: Lines) -> "Records":
+    def of_documents(cls, block: Lines) -> Records:
         numbers = range(block.first, block.first + len(block.texts))
         return cls(block.texts, block.source, numbers, block.texts, [None] * len(numbers))
 
@@ -115,7 +115,7 @@ def _line_records(blocks: Iterator[Lines], column: str, is_json: bool, verbatim:
             )
 
 
-def _parquet_tables(source: str, columns: set[str] | None) -> Iterator["pyarrow.Table"]:
+def _parquet_tables(source: str, columns: set[str] | None) -> Iterator[pyarrow.Table]:
     import pyarrow.parquet
 
     # These options read a row group a page at a time, so that a large one need not fit in memory.
@@ -127,7 +127,7 @@ def _parquet_tables(source: str, columns: set[str] | None) -> Iterator["pyarrow.
             yield pyarrow.Table.from_batches([batch])
 
 
-def _hub_tables(source: str, split: str) -> Iterator["pyarrow.Table"]:
+def _hub_tables(source: str, split: str) -> Iterator[pyarrow.Table]:
     if not (hub := _HUB_ID.fullmatch(source)):
         raise UserError(f"{source} is not of the form {HUB}OWNER/NAME[/CONFIG][@REVISION][:SPLIT]")
     import datasets
@@ -136,7 +136,7 @@ def _hub_tables(source: str, split: str) -> Iterator["pyarrow.Table"]:
     yield from datasets.load_dataset(**arguments, streaming=True).with_format("arrow").iter(_ROWS_A_BLOCK)
 
 
-def _table_records(tables: Iterator["pyarrow.Table"], source: str, column: str) -> Iterator[Records]:
+def _table_records(tables: Iterator[pyarrow.Table], source: str, column: str) -> Iterator[Records]:
     first = 1
     try:
         for table in filter(len, tables):

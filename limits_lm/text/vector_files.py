@@ -24,4 +24,4 @@ def write_word2vec(path: Path, words: Sequence[str], vectors: np.ndarray) -> Non
             numbers = pyarrow.array(vectors[first : first + rows].ravel(), "float32").cast("string")
             by_word = pyarrow.ListArray.from_arrays(np.arange(0, len(numbers) + 1, width), numbers)
             lines = pyarrow.compute.binary_join(by_word, " ").to_pylist()
-            file.writelines(map("{} {}\n".format, words[first : first + rows], lines))
+            file.writelines(map("{} {}\n".format, words[first : first + rows], lines, strict=True))

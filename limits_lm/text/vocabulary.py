@@ -100,11 +100,11 @@ class Vocabulary:
         return Encoded(ids, lengths, list(unknown), len(self))
 
     def save(self, folder: Path) -> None:
-        rows = map("{}\t{}\n".format, self.words, self.counts.tolist())
+        rows = map("{}\t{}\n".format, self.words, self.counts.tolist(), strict=True)
         (folder / VOCABULARY_FILE).write_bytes("".join(rows).encode())
 
     @classmethod
-    def load(cls, folder: Path) -> "Vocabulary":
+    def load(cls, folder: Path) -> Vocabulary:
         fields = (folder / VOCABULARY_FILE).read_bytes().decode().replace("\t", "\n").split("\n")
         return cls(fields[:-1:2], np.array(fields[1::2], np.int64))
 

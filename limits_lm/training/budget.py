@@ -17,7 +17,7 @@ class Budget:
     amount: float
 
     @classmethod
-    def of(cls, **amounts: float | None) -> "Budget | None":
+    def of(cls, **amounts: float | None) -> Budget | None:
         given = [cls(unit, amount) for unit, amount in amounts.items() if amount is not None]
         if len(given) > 1:
             raise UserError("give only one of --steps, --epochs and --minutes")

@@ -3,7 +3,6 @@
 import itertools
 import logging
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,12 +17,10 @@ from limits_lm.storage.pieces import Piece, Source, as_index
 from limits_lm.text.corpus import Corpus
 from limits_lm.text.vocabulary import SPECIALS, UNKNOWN_ID, Vocabulary
 
-T = TypeVar("T")
-
 log = logging.getLogger(__name__)
 
 
-def read_origin(model: PathLike, use: Callable[[StoredModel], T]) -> T:
+def read_origin[T](model: PathLike, use: Callable[[StoredModel], T]) -> T:
     path = locate(model)
     if not (manifest := neural_manifest(path)):
         raise UserError(f"--init-from needs a neural model, which {model} is not")

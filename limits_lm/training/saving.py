@@ -50,7 +50,7 @@ class Saver(contextlib.ExitStack):
         try:
             listings = hosts.on_each(writing.result)
             hosts.on_leader(lambda: checkpoints.commit(progress, listings))
-        except (OSError, FloatingPointError):
+        except OSError, FloatingPointError:
             if hosts.is_leader():
                 checkpoints.discard(progress.step)
             raise

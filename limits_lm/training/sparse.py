@@ -24,7 +24,7 @@ class Request:
     asked: Array  # the rows of this device's share that are wanted: [slots] if shared, or else [devices, slots]
 
     @classmethod
-    def send(cls, owners: Owners, buckets: Array, shared: bool) -> "Request":
+    def send(cls, owners: Owners, buckets: Array, shared: bool) -> Request:
         return cls(owners, shared, buckets[:, owners.index()] if shared else owners.swap(buckets.T))
 
     def fetch(self, share: Array) -> Array:

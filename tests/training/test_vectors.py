@@ -5,7 +5,6 @@ import random
 import jax
 import numpy as np
 import pytest
-from gensim.models import KeyedVectors
 
 import limits_lm
 from limits_lm import UserError
@@ -15,6 +14,10 @@ from limits_lm.training.vectors.windows import Windows
 from tests.helpers import cli
 
 TOPICS = [[f"{topic}{number}" for number in range(8)] for topic in ("café", "fox", "ship", "tax")]
+
+
+def read_in_gensim(path):
+    return pytest.importorskip("gensim.models").KeyedVectors.load_word2vec_format(path)
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +104,7 @@ def test_frequent_words_are_thinned_out_by_word2vecs_formula():
 @pytest.mark.parametrize("options", [{}, {"method": "cbow", "hierarchical": True}, {"method": "svd"}], ids=str)
 def test_words_of_one_topic_are_neighbours_in_gensim(topics, tmp_path, options):
     result = limits_lm.train_vectors(topics, tmp_path / "out", width=4, subsample=0, **options)
-    vectors = KeyedVectors.load_word2vec_format(tmp_path / "out")
+    vectors = read_in_gensim(tmp_path / "out")
     assert result == {"words": 33, "width": 4} and vectors.vectors.shape == (33, 4)
     for first, *others in TOPICS:
         assert {word for word, _ in vectors.most_similar(first, topn=7)} == set(others)
@@ -110,7 +113,7 @@ def test_words_of_one_topic_are_neighbours_in_gensim(topics, tmp_path, options):
 def test_the_command_is_seeded_and_matches_python(topics, tmp_path):
     cli("vectors", "--data", topics, "--method", "cbow", "--epochs", 1, "--seed", 3, "--out", tmp_path / "command")
     limits_lm.train_vectors(topics, tmp_path / "python", method="cbow", epochs=1, seed=3)
-    command, python = (KeyedVectors.load_word2vec_format(tmp_path / name).vectors for name in ("command", "python"))
+    command, python = (read_in_gensim(tmp_path / name).vectors for name in ("command", "python"))
     np.testing.assert_allclose(command, python, atol=1e-4)
 
 
@@ -133,7 +136,7 @@ def test_mistakes_are_refused_and_leave_nothing(topics, tmp_path, options, cause
 
 def test_a_models_own_vectors_reach_gensim_exactly(run, model, trigram, tmp_path):
     cli("export", run, "--format", "word2vec", "--out", tmp_path / "out")
-    vectors = KeyedVectors.load_word2vec_format(tmp_path / "out")
+    vectors = read_in_gensim(tmp_path / "out")
     assert vectors.index_to_key == model.vocabulary.words
     np.testing.assert_allclose(vectors[["<S>", "café"]], model.embed(["café"])[0]["word_vectors"], atol=1e-6)
     with pytest.raises(UserError, match="needs a neural model"):

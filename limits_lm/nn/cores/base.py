@@ -60,7 +60,7 @@ class CoreSpec(Spec):
     def layer(self, depth: int, inputs: int, matmul: Matmul) -> Layer:
         """Builds the layer at `depth`, from 0, which reads vectors of width `inputs`."""
 
-    def build(self, inputs: int, matmul: Matmul) -> "Core":
+    def build(self, inputs: int, matmul: Matmul) -> Core:
         return Core(self, inputs, matmul, rate_scale=self.rate_scale)
 
 

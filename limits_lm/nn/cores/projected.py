@@ -1,6 +1,6 @@
 """What the built-in cores share: many cells, whose output is projected to a narrower width."""
 
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated
 
 from jax import Array
 from pydantic import PositiveInt
@@ -18,10 +18,7 @@ class ProjectedSpec(CoreSpec):
         return self.width if self.projection else self.cells
 
 
-SpecT = TypeVar("SpecT", bound=ProjectedSpec)
-
-
-class ProjectedLayer(Layer, Generic[SpecT]):
+class ProjectedLayer[SpecT: ProjectedSpec](Layer):
     spec: SpecT
     inputs: int
     matmul: Matmul

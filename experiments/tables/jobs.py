@@ -107,6 +107,7 @@ MINI = Scale(
         "fast-cnn-inputs": _tuned(_SMALL_CNN),
         "fast-512-256": _fast(_STRONG, table="best"),
         "fast-512-256-no-dropout": _fast(_STRONG | {"core.dropout": 0}, table="best"),
+        "fast-4-epochs": Job("fast", epochs=4, table="best"),
     },
     lstms=[*_SEEDS, "lstm-512-128-no-dropout", "cnn-inputs"],
     spelled="cnn-inputs",

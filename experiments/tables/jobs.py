@@ -6,7 +6,7 @@ from typing import Any
 
 FIVE_GRAM, BEST_ENSEMBLE = "kneser-ney-5", "ensemble-best"
 RAW_CHAR_LSTM = 49.0  # the paper's perplexity before renormalising
-TARGETS = {BEST_ENSEMBLE: 105.0, "penn-treebank": 92.3}
+TARGETS = {"fast-4-epochs": 85.0, BEST_ENSEMBLE: 78.0, "penn-treebank": 92.3}
 FROZEN = {"encoder.rate_scale": 0, "core.rate_scale": 0}
 
 
@@ -80,6 +80,7 @@ _STRONG = {
     "core.dropout": 0.2,
     "train.first_epoch_dropout": True,
 }
+_TRANSFORMER = {"core.kind": "transformer", "core.layers": 3}  # as many weights as lstm-512-128
 _SEEDS = "lstm-512-128", "lstm-512-128-seed-1", "lstm-512-128-seed-2"
 MINI = Scale(
     jobs={
@@ -90,6 +91,8 @@ MINI = Scale(
         "feed-forward": _word({"core.kind": "window"}),
         "rnn": _word({"core.kind": "rnn"}, paper=68.3),
         "gru": _word({"core.kind": "gru"}),
+        "transformer-equal-size": _word(_TRANSFORMER),
+        "transformer-equal-time": _word(_TRANSFORMER, epochs=2),  # its step takes 1.5 times as long as the LSTM's
         "lstm-128-128": _word({"core.cells": 128}, paper=54.1),
         "lstm-256-128": _word({"core.cells": 256}, paper=48.2),
         "lstm-512-128": _word(paper=43.7),
@@ -108,6 +111,7 @@ MINI = Scale(
         "fast-512-256": _fast(_STRONG, table="best"),
         "fast-512-256-no-dropout": _fast(_STRONG | {"core.dropout": 0}, table="best"),
         "fast-4-epochs": Job("fast", epochs=4, table="best"),
+        "fast-transformer": Job("fast", {"core.kind": "transformer", "core.width": 256}, epochs=2, table="best"),
     },
     lstms=[*_SEEDS, "lstm-512-128-no-dropout", "cnn-inputs"],
     spelled="cnn-inputs",
@@ -126,7 +130,7 @@ MINI = Scale(
         "Importance sampling beats NCE": ("lstm-512-128", "lstm-512-128-nce"),
     },
     seeds=_SEEDS,
-    best_ensemble=("fast-512-256", "fast-512-256-no-dropout", FIVE_GRAM),
+    best_ensemble=("fast-4-epochs", "fast-transformer", FIVE_GRAM),
 )
 
 _PUBLISHED = {

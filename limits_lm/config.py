@@ -10,10 +10,10 @@ import pydantic
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from limits_lm.errors import UserError
+from limits_lm.precision import Precision
 
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_PRESET = "fast"
-Precision = Literal["auto", "float32", "bfloat16", "fastest"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Settings = dict[str, Any]  # by dotted name, such as "core.cells"; not yet checked
 Overrides = Mapping[str, Any] | Iterable[str]

@@ -8,7 +8,7 @@ from typing import cast
 
 import limits_lm
 from experiments import harness
-from limits_lm.config import Precision
+from limits_lm.precision import Precision
 
 if __name__ == "__main__":
     limits_lm.tune_process()

@@ -4,7 +4,7 @@ import functools
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from limits_lm.errors import UserError
 from limits_lm.inference import workers
@@ -17,14 +17,12 @@ from limits_lm.inference.model import Model
 from limits_lm.inference.scorer import Scorer
 from limits_lm.ngram.arpa import read_arpa
 from limits_lm.ngram.table import Table
+from limits_lm.precision import Precision
 from limits_lm.storage.arrays import HASH_ON_OPEN_BYTES
 from limits_lm.storage.manifest import check_files, read_manifest
 from limits_lm.storage.outputs import PathLike
 from limits_lm.text.segmenting import ARPA_DATA
 from limits_lm.text.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from limits_lm.config import Precision
 
 FACTS = ("data", "training", "measured")
 

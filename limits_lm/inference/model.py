@@ -95,7 +95,7 @@ class Model:
         """Returns what splits text into sentences and words for this model. It is for the package's own use."""
         return Segmenter(self.facts.get("data"), self.vocabulary, raw=raw, language=self.language)
 
-    def neural(self, purpose: str) -> NeuralScorer:
+    def neural(self, purpose: str) -> "NeuralScorer":  # noqa: UP037 (unquoted, `inspect.signature` would fail)
         """Returns the scorer, and refuses `purpose` unless the model is neural. It is for the package's own use."""
         if (kind := self.scorer.describe()["kind"]) != "neural":
             raise UserError(f"{purpose} needs a neural model, not an {kind} model")

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from limits_lm.config import Precision
 from limits_lm.errors import UserError
 from limits_lm.inference.neural import NeuralScorer
 from limits_lm.nn import runtime, version_1
 from limits_lm.nn.config import Config, config_from
 from limits_lm.nn.model import Blueprint
+from limits_lm.precision import Precision
 from limits_lm.storage.bundles import CONFIG_FILE, load_weights
 from limits_lm.storage.checkpoints import WEIGHTS, Checkpoint, Checkpoints
 from limits_lm.storage.manifest import Manifest, check_files, read_json, read_manifest

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from limits_lm.config import Precision
+from limits_lm.precision import Precision
 from limits_lm.storage.cache import compilation_cache, processor
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8

@@ -84,8 +84,8 @@ def preset_needs(preset: str, corpus: Corpus | None, overrides: Settings, device
     blueprint = Blueprint(config, counts, "float32" if train.precision == "float32" else "bfloat16")
     step, cost = Step(blueprint, train.batch * train.accumulate * devices, devices), _training_cost(blueprint)
     dealings = [dealing for dealing, _ in step.layout().values()]
-    # Each device gathers every dense weight, in two precisions, and has its gradient; accumulating keeps a sum too.
-    dense = sum(math.prod(weight.shape) for weight in blueprint.dense.values()) * (3 + (train.accumulate > 1))
+    # Each device has every dense weight, a copy of half the size, and a gradient; accumulating keeps a sum too.
+    dense = sum(math.prod(weight.shape) for weight in blueprint.dense.values()) * (2.5 + (train.accumulate > 1))
     device_bytes = round(4 * (sum(math.prod(dealing.share_shape) for dealing in dealings) + dense + cost.values))
     sent = 0
     if devices > 1:

@@ -55,6 +55,7 @@ if __name__ == "__main__":
                 if any(math.prod(result.type.shape) >= share.size for result in operation.results)
             ],
             "held_bytes": memory.argument_size_in_bytes,
+            "share_bytes": sum(leaf.size * leaf.dtype.itemsize for leaf in one_device[0].values()),
             "reused_bytes": memory.alias_size_in_bytes,
             "scratch_bytes": memory.temp_size_in_bytes,
         }

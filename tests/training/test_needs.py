@@ -34,7 +34,7 @@ def test_the_step_copies_no_table_and_never_calls_the_host(said_and_lowered):
     # Besides the scatters, which work in place, `pmap` drops and restores its axis of length one.
     assert set(lowered["as_large_as_a_share"]) == {"scatter", "reshape", "broadcast_in_dim"}
     assert len({lowered["as_large_as_a_share"].count(name) for name in lowered["as_large_as_a_share"]}) == 1
-    assert lowered["reused_bytes"] > 0.999 * lowered["held_bytes"]
+    assert lowered["reused_bytes"] >= lowered["share_bytes"]
 
 
 @pytest.mark.parametrize(

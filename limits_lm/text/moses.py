@@ -6,7 +6,10 @@ is a quotation mark.
 """
 
 import functools
+import importlib.util
+import runpy
 import unicodedata
+from pathlib import Path
 
 import regex
 
@@ -40,9 +43,12 @@ _STOP_INSIDE_SENTENCE = regex.compile(
 @functools.cache
 def abbreviations(language: str) -> dict[str, str]:
     """The placeholder before each one's full stop: none for `Mr`, and one for `No`, which needs a number."""
-    from sacremoses.corpus import NonbreakingPrefixes
-
-    entries = [entry.partition("#NUMERIC_ONLY#") for entry in NonbreakingPrefixes().words(language)]
+    # Only the lists of sacremoses are read. Importing the package would add half a second to every command.
+    package = importlib.util.find_spec("sacremoses")
+    assert package and package.origin
+    lists = runpy.run_path(str(Path(package.origin).with_name("_data_nonbreaking_prefixes.py")))["NONBREAKING_PREFIXES"]
+    lines = map(str.strip, lists.get(f"nonbreaking_prefix.{language}", lists["nonbreaking_prefix.en"]).splitlines())
+    entries = [line.partition("#NUMERIC_ONLY#") for line in lines if line and not line.startswith("#")]
     always = {word.strip(): "" for word, numeric, _ in entries if not numeric}
     return always | {word.strip(): _BEFORE_STOP_OR_NUMBER for word, numeric, _ in entries if numeric}
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import limits_lm
 from limits_lm.text.corpus import Corpus
+from limits_lm.text.moses import abbreviations
 from limits_lm.text.reading import Lines, read_lines
 from limits_lm.text.segmenting import ARPA_DATA, Segmenter
 from limits_lm.text.vocabulary import SPECIALS, Vocabulary
@@ -142,3 +143,10 @@ def test_a_line_is_read_alike_whatever_its_neighbours():
     for neighbour in (PROSE, TOKENISED):
         lines = segmenter.lines(Lines([neighbour] * 50 + [PROSE, "x=1 ."], "test"))
         assert lines[-2:] == [TOKENISED.split(), ["x=1", "."]]
+
+
+def test_the_abbreviations_are_those_of_sacremoses_in_every_language():
+    lists = sacremoses.corpus.NonbreakingPrefixes()
+    for language in {*lists.available_langs.values(), "xx"}:
+        expected = {entry.removesuffix("#NUMERIC_ONLY#").strip() for entry in lists.words(language)}
+        assert abbreviations(language).keys() == expected, language

@@ -21,12 +21,12 @@ import numpy as np
 from jax import Array
 
 from limits_lm.nn import runtime
+from limits_lm.nn.feeds import distinct
 from limits_lm.nn.heads.huffman import HuffmanTree
 from limits_lm.nn.heads.noise import Noise
 from limits_lm.training.sparse import adagrad_rows
 from limits_lm.training.vectors.windows import Windows
 
-NOISE = -1  # the owner of an output that belongs to no word of the block
 _NOISE_A_BLOCK, _NOISE_POWER = 16, 0.75
 _WORDS_A_STEP, _FEWEST_STEPS_AN_EPOCH = 2048, 200
 _SKIP_GRAM_RATE, _CBOW_RATE, _ACCUMULATOR = 0.3, 0.7, 1.0  # the rates gave the lowest loss on validation text
@@ -38,8 +38,7 @@ class Blocks(NamedTuple):
     words_GxL: np.ndarray
     sentences_GxL: np.ndarray  # -1 pads
     outputs_GxO: np.ndarray
-    owners_GxO: np.ndarray  # the place of the word that the output predicts; a place past the block pads
-    signs_GxO: np.ndarray  # 1 if the right answer is yes, and -1 if it is no
+    answers_GxLxO: np.ndarray  # for each word, 1 if the right answer is yes, -1 if it is no, and 0 if none is asked
 
 
 class Tables(NamedTuple):
@@ -64,15 +63,17 @@ class Word2Vec:
         places, sentences = np.arange(self.block), blocks.sentences_GxL
         together = (sentences[:, :, None] == sentences[:, None]) & (sentences[:, None] >= 0)
         near_GxLxL = together * self.windows.weight(places[:, None] - places)
-        owners = blocks.owners_GxO[:, None]
-        owned_GxLxO = jnp.where(owners == NOISE, self.negatives / _NOISE_A_BLOCK, owners == places[:, None])
+        times_a_no = self.negatives / _NOISE_A_BLOCK or 1.0  # a block's noise words stand for each word's negatives
+        yes_GxLxO, no_GxLxO = 1.0 * (blocks.answers_GxLxO > 0), times_a_no * (blocks.answers_GxLxO < 0)
         if self.cbow:
             totals = near_GxLxL.sum(axis=2, keepdims=True)
-            queries, weights = near_GxLxL / jnp.maximum(totals, 1e-6) @ inputs_GxLxD, owned_GxLxO * (totals > 0)
+            queries = near_GxLxL / jnp.maximum(totals, 1e-6) @ inputs_GxLxD
+            yes_GxLxO, no_GxLxO = yes_GxLxO * (totals > 0), no_GxLxO * (totals > 0)
         else:
-            queries, weights = inputs_GxLxD, near_GxLxL @ owned_GxLxO
+            queries, yes_GxLxO, no_GxLxO = inputs_GxLxD, near_GxLxL @ yes_GxLxO, near_GxLxL @ no_GxLxO
         scores_GxLxO = jnp.einsum("gld,god->glo", queries, outputs_GxOxD)
-        return (weights * _logistic_loss(blocks.signs_GxO[:, None] * scores_GxLxO)).sum()
+        # A no costs as much as a yes, plus the score.
+        return ((yes_GxLxO + no_GxLxO) * _logistic_loss(scores_GxLxO) + no_GxLxO * scores_GxLxO).sum()
 
     def step(self, tables: Tables, blocks: Blocks, rate: Array) -> Tables:
         gradients = jax.grad(self.loss, (0, 1))(
@@ -129,19 +130,20 @@ class Word2Vec:
 
     def _with_noise(self, words: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         noise = self._noise.words_at(rng.random((len(words), _NOISE_A_BLOCK))).astype(np.int32)
-        owners = np.concatenate([np.arange(self.block), np.full(_NOISE_A_BLOCK, NOISE)]).astype(np.int32)[None]
-        return np.concatenate([words, noise], axis=1), owners, np.where(owners == NOISE, -1, 1).astype(np.float32)
+        answers = np.concatenate([np.eye(self.block), np.full((self.block, _NOISE_A_BLOCK), -1)], axis=1)
+        return np.concatenate([words, noise], axis=1), answers.astype(np.int8)[None]
 
     def _paths(self, words: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The words of a block share the nodes near the root, so each node is listed once."""
         (parents, turns), (tokens, points) = self.tree.links, self.tree.paths(words.ravel())
-        order = np.argsort(tokens, kind="stable")
-        (block, place), points = np.divmod(tokens[order], self.block), points[order]
-        slot = np.arange(len(block)) - np.searchsorted(block, block)
-        shape = len(words), (slot.max() // 32 + 1) * 32  # few shapes, so that little is compiled
-        nodes, owners, signs = np.zeros(shape, np.int32), np.full(shape, self.block, np.int32), np.ones(shape, "f")
-        nodes[block, slot], owners[block, slot] = parents[points] - self.tree.words, place
-        signs[block, slot] = turns[points]
-        return nodes, owners, signs
+        block, place = np.divmod(tokens.astype(np.int64), self.block)
+        listed, entry = distinct(block * self.tree.words + (parents[points] - self.tree.words))
+        listed_block, node = np.divmod(listed, self.tree.words)
+        slot = np.arange(len(listed)) - np.searchsorted(listed_block, np.arange(len(words)))[listed_block]
+        slots = (slot.max() // 16 + 1) * 16  # few shapes, so that little is compiled
+        nodes, answers = np.zeros((len(words), slots), np.int32), np.zeros((*words.shape, slots), np.int8)
+        nodes[listed_block, slot], answers[block, place, slot[entry]] = node, turns[points]
+        return nodes, answers
 
 
 @jax.custom_jvp

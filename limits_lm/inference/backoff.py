@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from limits_lm.errors import UserError
-from limits_lm.inference.scorer import CONTEXTS_AT_ONCE, Scorer
+from limits_lm.inference.scorer import Scorer
 from limits_lm.ngram.search import LOGPROB, NONE
 from limits_lm.ngram.table import Table
 from limits_lm.text.parallel import THREADS, map_on_threads
@@ -59,7 +59,7 @@ class NgramScorer(Scorer):
     def next_logprobs(self, contexts: np.ndarray | bytes) -> np.ndarray:
         return np.stack([self.table.next_logprobs(context) for context in self._rows(contexts)])
 
-    def token_contexts(self, text: Encoded, wanted: np.ndarray, carry_state: bool) -> list[np.ndarray]:
+    def token_contexts(self, text: Encoded, wanted: np.ndarray, carry_state: bool, at_once: int) -> list[np.ndarray]:
         words = as_targets(text.inputs, len(self.vocabulary))
         columns = [words]
         for _ in range(1, self._width):
@@ -67,7 +67,7 @@ class NgramScorer(Scorer):
             prefixes[text.starts] = NONE
             columns.append(self.table.find(prefixes, words))
         contexts = np.stack(columns, axis=1)[wanted]
-        return [contexts[first : first + CONTEXTS_AT_ONCE] for first in range(0, len(contexts), CONTEXTS_AT_ONCE)]
+        return [contexts[first : first + at_once] for first in range(0, len(contexts), at_once)]
 
     def start(self) -> bytes:
         return np.array([START_ID, *[NONE] * (self._width - 1)], np.int32).tobytes()

@@ -216,5 +216,7 @@ class Engine:
 
     def next_logprobs(self, hidden: np.ndarray) -> np.ndarray:
         # Each call reads the whole table, so a few rows go in one call that is mostly padding.
-        rows = self._network.head.normaliser_rows[0] if len(hidden) > 1 else 1
-        return self._of_each_state(self._programs.next_logprobs, hidden, (-(-rows // self._devices),))
+        sizes = self._network.head.normaliser_rows[:2] if len(hidden) > 1 else (1,)
+        return self._of_each_state(
+            self._programs.next_logprobs, hidden, tuple(-(-rows // self._devices) for rows in sizes)
+        )

@@ -53,8 +53,11 @@ class Mixture(Scorer):
         pairs = zip(contexts, self._members, strict=True)
         return self._mixed((member.next_logprobs(own)[:, sharing.ids] for own, (member, sharing) in pairs), slice(None))
 
-    def token_contexts(self, text: Encoded, wanted: np.ndarray, carry_state: bool) -> list[Contexts]:
-        each = (member.token_contexts(sharing.own_text(text), wanted, carry_state) for member, sharing in self._members)
+    def token_contexts(self, text: Encoded, wanted: np.ndarray, carry_state: bool, at_once: int) -> list[Contexts]:
+        each = (
+            member.token_contexts(sharing.own_text(text), wanted, carry_state, at_once)
+            for member, sharing in self._members
+        )
         return list(zip(*each, strict=True))
 
     def start(self) -> Contexts:

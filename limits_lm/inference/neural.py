@@ -13,7 +13,7 @@ import numpy as np
 from limits_lm.inference import backward
 from limits_lm.inference.engine import Engine
 from limits_lm.inference.programs import Programs
-from limits_lm.inference.scorer import CONTEXTS_AT_ONCE, Scorer
+from limits_lm.inference.scorer import Scorer
 from limits_lm.nn.cores.base import State
 from limits_lm.nn.model import Blueprint
 from limits_lm.nn.trie import Trie, build_trie
@@ -162,11 +162,11 @@ class NeuralScorer(Scorer):
     def next_logprobs(self, contexts: Contexts) -> np.ndarray:
         return self._engine.next_logprobs(contexts.hidden)
 
-    def token_contexts(self, text: Encoded, wanted: np.ndarray, carry_state: bool) -> list[Contexts]:
+    def token_contexts(self, text: Encoded, wanted: np.ndarray, carry_state: bool, at_once: int) -> list[Contexts]:
         walks = self._walk(text, self._engine.start if carry_state and self._carries_state else None)
         hidden = np.concatenate([walked.layers[walked.node_of[wanted[walked.tokens]], -1] for walked in walks])
-        firsts = range(0, len(hidden), CONTEXTS_AT_ONCE)
-        return [Contexts(np.empty(0), hidden[first : first + CONTEXTS_AT_ONCE]) for first in firsts]
+        firsts = range(0, len(hidden), at_once)
+        return [Contexts(np.empty(0), hidden[first : first + at_once]) for first in firsts]
 
     def start(self) -> Contexts:
         return self.begin(self.vocabulary.encode([[]]))

@@ -15,7 +15,6 @@ from limits_lm.storage.bundles import seal_bundle
 from limits_lm.text.vocabulary import SPECIALS, Encoded, Vocabulary
 
 Contexts = Any  # what a scorer keeps of each of several prefixes
-CONTEXTS_AT_ONCE = 32  # each takes a row as long as the vocabulary
 
 
 class Scorer(abc.ABC):
@@ -73,8 +72,8 @@ class Scorer(abc.ABC):
         return id(context)
 
     @abc.abstractmethod
-    def token_contexts(self, text: Encoded, wanted: np.ndarray, carry_state: bool) -> list[Contexts]:
-        """For `next_logprobs` only: the contexts before the `wanted` tokens, `CONTEXTS_AT_ONCE` at a time."""
+    def token_contexts(self, text: Encoded, wanted: np.ndarray, carry_state: bool, at_once: int) -> list[Contexts]:
+        """For `next_logprobs` only: the contexts before the `wanted` tokens, `at_once` at a time."""
 
     def word_shares(self) -> np.ndarray:
         """How frequent each word of the vocabulary is. They add up to one."""

@@ -22,6 +22,7 @@ from limits_lm.text.vocabulary import END_ID, UNKNOWN_ID
 
 COLUMNS = ("surprisal_bits", "entropy_bits", "oov")
 _TOKENS_AT_ONCE = 1 << 15
+_WORDS_FOR_LARGE_CALLS = 1 << 18  # large calls are faster, but each context takes a row as long as the vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -113,13 +114,14 @@ def surprisals(
         stand_ins[rows] = first_readings.setdefault(tuple(cells[row] for row in rows), rows)
     passages = [aligner.passage(texts, rows) for texts, rows in first_readings.items()]
 
+    at_once = 128 if len(scorer.vocabulary) <= _WORDS_FOR_LARGE_CALLS else 32
     nats, entropies, oov = np.zeros(len(cells)), np.full(len(cells), np.nan), np.zeros(len(cells), np.int64)
     for (sentences, owners), carry_state in _batches(passages, groups is not None):
         text = scorer.vocabulary.encode(sentences)
         np.subtract.at(nats, owners, scoring.token_logprobs(text, carry_state) * (end | (text.ids != END_ID)))
         np.add.at(oov, owners, text.targets == UNKNOWN_ID)
         first_tokens = (np.diff(owners, prepend=-1) != 0) & np.isnan(entropies[owners])
-        contexts = scorer.token_contexts(text, first_tokens, carry_state) if first_tokens.any() else []
+        contexts = scorer.token_contexts(text, first_tokens, carry_state, at_once) if first_tokens.any() else []
         entropies[owners[first_tokens]] = [
             value for some in contexts for value in _entropies(scorer.next_logprobs(some))
         ]

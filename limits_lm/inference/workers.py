@@ -99,8 +99,8 @@ class RemoteScorer(Scorer):
         logprobs, carried[self] = self._call("carry", text, normalize, carried.get(self))
         return logprobs
 
-    def token_contexts(self, text: Encoded, wanted: np.ndarray, carry_state: bool) -> list[Contexts]:
-        return self._call("token_contexts", text, wanted, carry_state)
+    def token_contexts(self, text: Encoded, wanted: np.ndarray, carry_state: bool, at_once: int) -> list[Contexts]:
+        return self._call("token_contexts", text, wanted, carry_state, at_once)
 
     def backward_logprob(self, text: Encoded) -> float:
         return self._call("backward_logprob", text)

@@ -60,9 +60,9 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
         sizes = "--cells=512", "--width=128", "--samples=1024"
         # A short trial finds the faster precision, so that the three epochs run only once.
         words = f"--vocab={len(Corpus(data).vocabulary)}"
-        precision = harness.peer_at_best(
-            arguments.peer_python, "train", mini / "train.txt", *sizes, words, "--steps=30"
-        )
+        # The trial keeps even the rarest words, so only a short text fits that vocabulary.
+        trial = harness.write_lines(folder / "trial.txt", harness.lines_of(mini / "train.txt", 100_000))
+        precision = harness.peer_at_best(arguments.peer_python, "train", trial, *sizes, words, "--steps=30")
         learned = harness.peer(
             arguments.peer_python,
             "learn",

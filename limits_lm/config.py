@@ -57,6 +57,9 @@ class TrainConfig(Section):
     ] = "constant"
     decay_start: Annotated[Fraction, "The share of the budget after which a linear schedule falls."] = 0.0
     weight_decay: Annotated[NonNegativeFloat, "Shrinks the dense weights, decoupled from the gradient."] = 0.0
+    table_decay: Annotated[
+        Fraction, "The share that each word's vector loses in a step at the full learning rate, whether used or not."
+    ] = 0.0
     first_epoch_dropout: Annotated[bool, "False spares the first epoch, in which no text is repeated."] = True
     clip: Annotated[NonNegativeFloat, "The largest gradient norm; 0 is no limit."] = 10.0
     clip_scope: Annotated[Literal["core", "dense"], "Clips the core's gradient, or that of all dense weights."] = "core"

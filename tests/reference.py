@@ -97,9 +97,11 @@ def huffman_paths(counts):
 
 
 def output_vectors(w, words):
-    if "vectors" in w:
+    if "cnn/symbols" not in w:
         return w["vectors"]
     spelled = np.array([char_cnn(under(w, "cnn/"), word) for word in words])
+    if "vectors" in w:
+        return w["vectors"] + 0.2 * spelled
     return spelled + w["correction"] @ w["lift"] if "lift" in w else spelled
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 FIVE_GRAM, BEST_ENSEMBLE = "kneser-ney-5", "ensemble-best"
 RAW_CHAR_LSTM = 49.0  # the paper's perplexity before renormalising
-TARGETS = {"fast-4-epochs": 85.0, BEST_ENSEMBLE: 78.0, "penn-treebank": 92.3}
+TARGETS = {"fast-4-epochs": 85.0, BEST_ENSEMBLE: 78.0, "penn-treebank": 92.3, "penn-treebank-18-epochs": 70.0}
 FROZEN = {"encoder.rate_scale": 0, "core.rate_scale": 0}
 
 
@@ -68,11 +68,17 @@ def _tuned(settings: dict[str, Any]) -> Job:
     return _fast({"core.cells": 512, "core.width": 128, "core.dropout": 0.15} | settings, epochs=1, table="checks")
 
 
+def _quick(settings: dict[str, Any], **rest: Any) -> Job:
+    return Job("fast", settings, epochs=1, table="checks", **rest)
+
+
 _SMALL_CNN = {
     "encoder.kind": "char-cnn",
     "char_cnn.filters": [[1, 16], [2, 32], [3, 48], [4, 64], [5, 96], [6, 128]],
     "char_cnn.highways": 1,
 }
+_QUICK = {"core.cells": 256, "core.width": 128, "core.dropout": 0, "head.samples": 1024}
+_QUICK_HEAD = _QUICK | _SMALL_CNN | FROZEN | {"head.cnn_rate_scale": 1}
 _STRONG = {
     "encoder.kind": "tied",
     "core.cells": 512,
@@ -108,6 +114,11 @@ MINI = Scale(
         "char-lstm": _new_head({"head.kind": "char-lstm", "head.speller_cells": 256}, paper=47.9, sample=0.003),
         "fast-word-inputs": _tuned({"encoder.kind": "word"}),
         "fast-cnn-inputs": _tuned(_SMALL_CNN),
+        "quick-cnn-inputs": _quick(_QUICK | _SMALL_CNN),
+        "quick-cnn-softmax": _quick(_QUICK_HEAD | {"head.vectors": "cnn"}, init_from="quick-cnn-inputs"),
+        "quick-cnn-softmax-corrected": _quick(
+            _QUICK_HEAD | {"head.vectors": "cnn-corrected", "head.correction_width": 16}, init_from="quick-cnn-inputs"
+        ),
         "fast-512-256": _fast(_STRONG, table="best"),
         "fast-512-256-no-dropout": _fast(_STRONG | {"core.dropout": 0}, table="best"),
         "fast-4-epochs": Job("fast", epochs=4, table="best"),
@@ -189,4 +200,6 @@ PENN_TREEBANK = {
         "penn-treebank-word-inputs-no-dropout": _WORD_INPUTS | {"core.dropout": 0},
     }.items()
 }
+_LONG = {"encoder.kind": "tied", "head.samples": 1024, "core.dropout": 0.5, "train.table_decay": 0.0004}
+PENN_TREEBANK["penn-treebank-18-epochs"] = _fast(_WORD_INPUTS | _LONG, epochs=18, table="penn-treebank")
 SCALES = {"mini": MINI, "paper": PAPER}

@@ -19,6 +19,7 @@ def ineffective(config: Config) -> dict[str, str]:
     tables, width = blueprint.tables.values(), config.core.width
     used = {
         "train.table_rate": (bool(tables), "a part that has a table"),
+        "train.table_decay": (any(len(table.shape) > 1 for table in tables), "a table of vectors"),
         "train.accumulator": (bool(tables) or config.train.optimizer == "adagrad", "a table, or Adagrad"),
         "train.input_gradient_scale": (any(table.inputs_only for table in tables), "an untied input table"),
         "train.table_init": (

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 Feed = Any  # a tree of arrays; each part knows the structure of its own
+_DEVIATIONS = 4.5  # of room above the mean size. A batch that overflows costs a second compilation.
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Tiers:
 
     def __init__(self, samples: Sequence[np.ndarray] | np.ndarray) -> None:
         demands = np.array(samples)
-        usual = np.maximum(demands.max(axis=0), demands.mean(axis=0) + 3 * demands.std(axis=0))
+        usual = np.maximum(demands.max(axis=0), demands.mean(axis=0) + _DEVIATIONS * demands.std(axis=0))
         # A large capacity is rounded up to suit matrix products. A small one is sent to many devices, so stays tight.
         grain = np.where(usual < 128, 1, 8)
         self._base = (usual.astype(np.int64) // grain + 1) * grain

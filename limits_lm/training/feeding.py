@@ -82,8 +82,9 @@ class Feeder:
         """Of all hosts, so that they draw the same noise. An epoch is cut into parts of whole steps."""
         length, an_epoch = max(1, tokens // (self._streams * self._train.unroll)), self.batches.steps_an_epoch
         first = step - step % an_epoch % length
+        # A short last batch is padded with real text. That counts too, so that every target is among the noise.
         batches = map(self._all_streams.__getitem__, range(first, first + min(length, an_epoch - first % an_epoch)))
-        return self._text.lexicon.ids.take(np.concatenate([batch.targets[batch.mask] for batch in batches]))
+        return self._text.lexicon.ids.take(np.concatenate([batch.targets.ravel() for batch in batches]))
 
     def _routed(self, feeds: list[BatchFeed], shared: dict[str, Route]) -> DevicePlan:
         """`shared` keeps the routes that are the same for every device."""

@@ -1,19 +1,23 @@
 """How one device updates its share of a dense weight.
 
-optax does the arithmetic. The arrays that an optimiser keeps, its *slots*, have our own names, so that stored runs do
+optax does most of the arithmetic. The arrays that an optimiser keeps, its *slots*, have our own names, so that stored runs do
 not depend on how a release of optax lays out its state.
 """
 
 import abc
+import math
 from dataclasses import dataclass
 
+import jax.numpy as jnp
 import optax
-from jax import Array
+from jax import Array, lax
 
 from limits_lm.config import TrainConfig
+from limits_lm.nn.arithmetic import Matmul
 from limits_lm.nn.owners import Owners
 
 ACCUMULATORS, MEANS, SQUARES = "accumulators", "means", "squares"
+_NEWTON_SCHULZ_STEPS = 5
 Slots = dict[str, Array]
 
 
@@ -73,9 +77,35 @@ class Muon(Optimizer):
         beta, unbiased = self.beta, optax.tree.bias_correction
         mean = optax.tree.update_moment(gradient, slots[MEANS], beta, 1)
         ahead = beta * unbiased(mean, beta, step + 2) + (1 - beta) * unbiased(gradient, beta, step + 1)
-        matrix = self.owners.whole(ahead, self.shape)
-        orthogonal = optax.contrib.muon(learning_rate=-1.0, beta=0.0, nesterov=False)  # with no memory of its own
-        return self.owners.own_share(orthogonal.update(matrix, orthogonal.init(matrix), matrix)[0]), {MEANS: mean}
+        inputs, outputs = self.shape
+        direction = nearly_orthogonal(self.owners.whole(ahead, self.shape)) * math.sqrt(max(1, outputs / inputs))
+        return self.owners.own_share(direction), {MEANS: mean}
+
+
+def nearly_orthogonal(matrix: Array) -> Array:
+    """Muon's Newton-Schulz steps, which bring every singular value near 1.
+
+    Each step multiplies a wide matrix by a polynomial of its Gram matrix. Here the steps are taken on that small square
+    alone, and the wide one is multiplied once. For an LSTM's matrices, that is a third to a half of optax's arithmetic.
+    """
+    rows, columns = matrix.shape
+    if rows > columns:
+        return nearly_orthogonal(matrix.T).T
+    product, identity = Matmul("float32"), jnp.eye(rows)  # squaring leaves too little of a lower precision
+    matrix = matrix / (jnp.linalg.norm(matrix) + 1e-8)
+
+    def polynomial(gram: Array) -> Array:
+        return 3.4445 * identity - 4.775 * gram + 2.0315 * product(gram, gram)
+
+    def step(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        gram, last, together = state
+        gram = product(product(last, gram), last)
+        last = polynomial(gram)
+        return gram, last, product(last, together)
+
+    gram = product(matrix, matrix.T)
+    first = polynomial(gram)
+    return product(lax.fori_loop(1, _NEWTON_SCHULZ_STEPS, step, (gram, first, first))[2], matrix)
 
 
 def optimizer_for(train: TrainConfig, shape: tuple[int, ...], owners: Owners) -> Optimizer:

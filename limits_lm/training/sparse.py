@@ -13,6 +13,7 @@ from jax import Array, lax
 from limits_lm.nn.owners import Owners
 
 EPSILON = 1e-7  # as in optax.adagrad
+_STEPS_A_DECAY = 8
 
 
 @dataclass(frozen=True)
@@ -53,3 +54,9 @@ def adagrad_rows(share: Array, accumulator: Array, rows: Array, gradients: Array
     accumulator = accumulator.at[distinct].add(gradients**2, mode="drop")
     steps = -rate * gradients * lax.rsqrt(accumulator.at[rows].get(mode="clip") + EPSILON)
     return share.at[distinct].add(steps, mode="drop"), accumulator
+
+
+def decayed(share: Array, loss_a_step: Array, step: Array) -> Array:
+    """Shrinks every row. That is a pass over the whole table, so it is done for several steps at once."""
+    kept = (1 - loss_a_step) ** _STEPS_A_DECAY
+    return lax.cond(step % _STEPS_A_DECAY == _STEPS_A_DECAY - 1, lambda: share * kept, lambda: share)

@@ -19,7 +19,7 @@ from limits_lm.nn.weights import Rows, Weights
 from limits_lm.storage.checkpoints import WEIGHTS
 from limits_lm.storage.pieces import Source
 from limits_lm.training.optimizers import ACCUMULATORS, optimizer_for
-from limits_lm.training.sparse import Request, adagrad_rows, rows_at
+from limits_lm.training.sparse import Request, adagrad_rows, decayed, rows_at
 
 CARRY = "carry"  # each stream's state, carried from step to step
 _START_MASS = "start_mass"
@@ -157,7 +157,10 @@ class Step:
         if table.inputs_only:
             gradients *= self.train.input_gradient_scale or self.streams
         rate = feed.rate_factor * table.rate_scale * (self.train.table_rate or self.train.rate)
-        return dict(zip(names, adagrad_rows(shares[names[0]], shares[names[1]], rows, gradients, rate), strict=True))
+        share, accumulator = adagrad_rows(shares[names[0]], shares[names[1]], rows, gradients, rate)
+        if self.train.table_decay and share.ndim > 1:
+            share = decayed(share, feed.rate_factor * self.train.table_decay, feed.step)
+        return dict(zip(names, (share, accumulator), strict=True))
 
     def _start_state(self, shares: Shares, carry: State, batches: BatchFeed) -> Shares:
         """A running mean of the states between sentences. Others count a little, for text that is one long line."""

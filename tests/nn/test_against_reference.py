@@ -34,6 +34,7 @@ def flat(scores):
         *CORES,
         *({"encoder.kind": kind} for kind in ("char-cnn", "tied", "tied+char-cnn")),
         *({"head.kind": kind} for kind in HEADS[2:]),
+        {"encoder.kind": "tied+char-cnn", "head.vectors": "table+cnn"},
     ],
     ids=str,
 )
@@ -117,9 +118,33 @@ def test_grouped_encoder_equals_the_plain_one_even_past_its_usual_capacity(words
     )
 
 
+@pytest.mark.parametrize("word", ["ёжик", "Ωμέγα", "naïve", "नमस्ते", "x" * 47 + "яя"])
+def test_in_letters_a_word_is_read_as_an_ascii_word_of_the_same_pattern(word):
+    """The letters' vectors are copied to the places of ASCII letters, for the reference, which reads bytes."""
+    settings = {"encoder.kind": "char-cnn", "char_cnn.symbols": "letters"}
+    blueprint, weights = random_weights(settings)
+    lexicon, stand_in = Lexicon([word], np.zeros(1)), {letter: chr(65 + at) for at, letter in enumerate(set(word))}
+    ours = blueprint.bind(weights).encoder(padded(blueprint.network.encoder.plan(np.arange(1), lexicon)), {})
+    own = reference.under(weights, "encoder/")
+    for letter, plain in stand_in.items():
+        own["symbols"][ord(plain)] = weights["encoder/symbols"][
+            ord(letter) if letter < "\x80" else 128 + ord(letter) % 127
+        ]
+    np.testing.assert_allclose(ours[0], reference.char_cnn(own, "".join(map(stand_in.get, word))), atol=1e-4)
+
+
+def test_in_letters_an_alphabet_has_no_two_alike_and_chinese_keeps_its_bytes():
+    for alphabet in ("абвгдеёжзийклмнопрстуфхцчшщъыьэюя", "αβγδεζηθικλμνξοπρστυφχψω", "äöüéèêçñ"):
+        letters = [*alphabet, *alphabet.upper(), *"az09"]
+        assert len({row.tobytes() for row in Lexicon(letters, None).in_letters.spellings}) == len(letters)
+    chinese = Lexicon(["语言", "</S>"], None)
+    np.testing.assert_array_equal(chinese.in_letters.spellings, chinese.spellings)
+
+
 LOSSES = [
     *((vectors, objective, 0) for vectors in VECTORS for objective in OBJECTIVES),
     *((None, kind, 0) for kind in ("hierarchical", "adaptive", "char-lstm")),
+    ("table+cnn", "importance", 0),
     ("table", "full", 0.3),
     ("table", "importance", 0.3),
 ]

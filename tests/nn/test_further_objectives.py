@@ -74,6 +74,16 @@ def test_a_parts_words_are_its_own_targets_on_every_host():
     assert np.mean(covered) > 0.95, "only a part with more than 24 words leaves any out"
 
 
+def test_a_short_last_batch_needs_no_more_words_than_a_full_one():
+    """A char-CNN's room is set by the most words that a step needs, so one odd step would slow all of them."""
+    config = random_weights({"head.kind": "target", "train.unroll": 10})[0].config
+    ids = np.append(np.random.default_rng(0).integers(60, size=41), 0).astype(np.int32)
+    text = Text(Split(ids, np.flatnonzero(ids == 0) + 1), VOCABULARY.lexicon, VOCABULARY.lexicon)
+    feeder = Feeder(Blueprint(config, VOCABULARY.counts), text, 2, 0, 1, range(1))
+    last = feeder.plan(feeder.batches.steps_an_epoch - 1)[0].batches[0][0]
+    assert last.mask_TxB.sum() == 2 and np.isin(last.head.targets, last.head.noise).all()
+
+
 def test_adaptive_importance_sampling_weighs_its_chosen_words_and_moves_its_proposal_to_the_model():
     pool = np.arange(5, 25)
     targets, noise = adaptive_sampling.choose(words(TARGETS), words(pool), 6)

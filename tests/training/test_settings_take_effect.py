@@ -24,6 +24,7 @@ CHOOSERS = {"encoder.kind", "core.kind", "head.kind", "head.vectors", "head.obje
 KINDS = sorted({choice for _, choice, _ in declarations() if choice} - {"head.kind=none"})  # which cannot train
 OTHER_VALUES = {
     "char_cnn.filters": [[3, 4]],
+    "char_cnn.symbols": "letters",
     "core.heads": 2,
     "core.width": 24,
     "head.cutoffs": [9],

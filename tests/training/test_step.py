@@ -5,6 +5,7 @@ import pytest
 
 from limits_lm.nn.feeds import padded
 from limits_lm.nn.model import Blueprint
+from limits_lm.training.optimizers import nearly_orthogonal
 from tests import reference
 from tests.nn.random_models import VOCABULARY, looked_up, random_weights
 from tests.training.simulated import PAPER, STEPS, STREAMS, feeder_of, on_devices, with_optax
@@ -63,6 +64,22 @@ def test_optimisers_on_shares_equal_optax_on_whole_weights(optimizer):
     }[optimizer]
     expected = with_optax(blueprint, weights, lambda name: dense if name in blueprint.dense else papers_adagrad(name))
     assert_same(on_devices(blueprint, weights, 3), expected, 1e-4)
+
+
+@pytest.mark.parametrize("shape,rank", [((64, 512), 64), ((300, 40), 40), ((64, 256), 2)], ids=str)
+def test_muon_on_the_gram_matrix_equals_optax_however_uneven_the_gradient(shape, rank):
+    rng = np.random.default_rng(0)
+    matrix = np.float32(rng.normal(size=(shape[0], rank)) / np.arange(1, rank + 1) @ rng.normal(size=(rank, shape[1])))
+    muon = optax.contrib.muon(-1.0, beta=0.0, nesterov=False)
+    expected = muon.update(matrix, muon.init(matrix), matrix)[0] / max(1, shape[1] / shape[0]) ** 0.5
+    assert np.linalg.norm(nearly_orthogonal(matrix) - expected) < 1e-3 * np.linalg.norm(expected)
+
+
+def test_table_decay_shrinks_every_vector_as_if_at_each_step_and_spares_the_bias():
+    blueprint, weights = random_weights(PAPER | {"train.rate": 1e-12, "train.table_decay": 0.05})
+    arrays = on_devices(blueprint, weights, 2, steps=16)[0]
+    for name, kept in {"encoder/vectors": 0.95**16, "head/vectors": 0.95**16, "head/bias": 1}.items():
+        np.testing.assert_allclose(arrays[f"weights/{name}"], kept * weights[name], atol=1e-5, err_msg=name)
 
 
 def test_bfloat16_on_the_wire_moves_the_weights_as_float32_does():

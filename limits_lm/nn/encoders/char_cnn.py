@@ -1,9 +1,9 @@
-"""Word vectors from spellings: convolutions over a word's bytes, highway layers, and a projection (Kim et al., 2016).
+"""Word vectors from spellings: convolutions over a word's symbols, highway layers, and a projection (Kim et al., 2016).
 
 Shapes are in names: W is the distinct words, P positions in a spelling, F the filters and D a width.
 """
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import jax
 import jax.numpy as jnp
@@ -21,12 +21,16 @@ from limits_lm.text.spelling import SYMBOLS, Lexicon
 
 _PAPERS_FILTERS = (1, 32), (2, 32), (3, 64), (4, 128), (5, 256), (6, 512), (7, 1024), (7, 2048)
 GATE_OFFSET = -2  # a highway's gate is nearly shut at first, so that the input passes through
+SCALE_BESIDE_A_TABLE = 0.2  # at full scale a new char-CNN drowns a table's small first vectors, and learning is slower
 
 
 class CharCnnSizes(Section):
     """The sizes of a char-CNN. One for inputs and one for outputs have the same sizes, and weights of their own."""
 
-    symbol_width: Annotated[PositiveInt, "The width of a byte's vector."] = 16
+    symbols: Annotated[
+        Literal["bytes", "letters"], "With `letters`, a letter that takes several bytes, as in Russian, is one symbol."
+    ] = "bytes"
+    symbol_width: Annotated[PositiveInt, "The width of a symbol's vector."] = 16
     filters: Annotated[
         tuple[tuple[Annotated[int, Field(ge=1, le=16)], PositiveInt], ...],
         Field(min_length=1),
@@ -80,6 +84,7 @@ class CharCnn(Encoder):
         return self.projection(x_WxF)[feed.places]
 
     def plan(self, words: np.ndarray, lexicon: Lexicon) -> Spellings:
+        lexicon = lexicon.in_letters if self.sizes.symbols == "letters" else lexicon
         return plan_spellings(words, lexicon, int(self.spans.max()))
 
     def cost(self, tokens: int) -> Cost:

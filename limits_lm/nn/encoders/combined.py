@@ -4,14 +4,12 @@ import numpy as np
 from jax import Array
 
 from limits_lm.nn.encoders.base import Encoder
-from limits_lm.nn.encoders.char_cnn import CharCnn, CharCnnSizes
+from limits_lm.nn.encoders.char_cnn import SCALE_BESIDE_A_TABLE, CharCnn, CharCnnSizes
 from limits_lm.nn.encoders.table import Tied, WordTable
 from limits_lm.nn.feeds import Feed
 from limits_lm.nn.specs import Context, register
 from limits_lm.nn.weights import Cost, Lookup, Rows, Table
 from limits_lm.text.spelling import Lexicon
-
-_SPELLING_SCALE = 0.2  # at full scale the new char-CNN drowns the table's small first vectors, and learning is slower
 
 
 @register
@@ -42,7 +40,7 @@ class TableAndCnn(WordTable):
         return super().lookups(feed["ids"])
 
     def __call__(self, feed: Feed, rows: Rows) -> Array:
-        return super().__call__(feed["ids"], rows) + _SPELLING_SCALE * self.cnn(feed["spellings"], rows)
+        return super().__call__(feed["ids"], rows) + SCALE_BESIDE_A_TABLE * self.cnn(feed["spellings"], rows)
 
     def cost(self, tokens: int) -> Cost:
         return super().cost(tokens).plus(self.cnn.cost(tokens))

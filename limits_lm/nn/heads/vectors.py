@@ -1,4 +1,4 @@
-"""Where a softmax gets its word vectors: a table, a char-CNN, or a char-CNN with a correction for each word."""
+"""Where a softmax gets its word vectors: a table, a char-CNN, or both."""
 
 import abc
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 from jax import Array
 from pydantic import NonNegativeFloat, PositiveInt
 
-from limits_lm.nn.encoders.char_cnn import CharCnn, CharCnnSizes
+from limits_lm.nn.encoders.char_cnn import SCALE_BESIDE_A_TABLE, CharCnn, CharCnnSizes
 from limits_lm.nn.specs import Context, Spec, register
 from limits_lm.nn.weights import Cost, Part, Table, Weights
 
@@ -69,14 +69,15 @@ class FromCnn(VectorsSpec):
     cnn_rate_scale: Annotated[NonNegativeFloat, "Multiplies the learning rate of the output char-CNN."] = 0.1
 
     def build(self, width: int, context: Context) -> WordVectors:
-        return CnnVectors(width, context, self)
+        return CnnVectors(width, context, self.char_cnn, self.cnn_rate_scale)
 
 
 class CnnVectors(WordVectors):
-    spec: FromCnn
+    sizes: CharCnnSizes
+    cnn_rate_scale: float
 
     def setup(self) -> None:
-        self.cnn = CharCnn(self.width, self.spec.char_cnn, self.context.matmul, rate_scale=self.spec.cnn_rate_scale)
+        self.cnn = CharCnn(self.width, self.sizes, self.context.matmul, rate_scale=self.cnn_rate_scale)
 
     def encoder(self) -> CharCnn:
         return self.cnn
@@ -95,7 +96,7 @@ class FromCorrectedCnn(FromCnn):
     correction_width: Annotated[PositiveInt, "The width of a word's correction."] = 128
 
     def build(self, width: int, context: Context) -> WordVectors:
-        return CorrectedCnnVectors(width, context, self, self.correction_width)
+        return CorrectedCnnVectors(width, context, self.char_cnn, self.cnn_rate_scale, self.correction_width)
 
 
 class CorrectedCnnVectors(CnnVectors):
@@ -110,3 +111,23 @@ class CorrectedCnnVectors(CnnVectors):
 
     def __call__(self, rows: Weights, spelled: Array | None) -> Array:
         return super().__call__(rows, spelled) + self.context.matmul(rows[CORRECTION], self.lift)
+
+
+@register
+class FromTableAndCnn(VectorsSpec):
+    """A table plus a char-CNN, through which a rare word learns from the words that are spelled like it."""
+
+    kind = "table+cnn"
+
+    char_cnn: CharCnnSizes
+
+    def build(self, width: int, context: Context) -> WordVectors:
+        return TableAndCnnVectors(width, context, self.char_cnn, cnn_rate_scale=1.0)
+
+
+class TableAndCnnVectors(CnnVectors):
+    def tables(self) -> list[Table]:
+        return [self.context.table(VECTORS, self.width)]
+
+    def __call__(self, rows: Weights, spelled: Array | None) -> Array:
+        return rows[VECTORS] + SCALE_BESIDE_A_TABLE * super().__call__(rows, spelled)

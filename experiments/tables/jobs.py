@@ -6,7 +6,7 @@ from typing import Any
 
 FIVE_GRAM, BEST_ENSEMBLE = "kneser-ney-5", "ensemble-best"
 RAW_CHAR_LSTM = 49.0  # the paper's perplexity before renormalising
-TARGETS = {"fast-4-epochs": 85.0, BEST_ENSEMBLE: 78.0, "penn-treebank": 92.3, "penn-treebank-18-epochs": 70.0}
+TARGETS = {"fast-4-epochs": 85.0, BEST_ENSEMBLE: 78.0, "penn-treebank": 92.3, "penn-treebank-12-epochs": 70.0}
 FROZEN = {"encoder.rate_scale": 0, "core.rate_scale": 0}
 
 
@@ -201,5 +201,5 @@ PENN_TREEBANK = {
     }.items()
 }
 _LONG = {"encoder.kind": "tied", "head.samples": 1024, "core.dropout": 0.5, "train.table_decay": 0.0004}
-PENN_TREEBANK["penn-treebank-18-epochs"] = _fast(_WORD_INPUTS | _LONG, epochs=18, table="penn-treebank")
+PENN_TREEBANK["penn-treebank-12-epochs"] = _fast(_WORD_INPUTS | _LONG, epochs=12, table="penn-treebank")
 SCALES = {"mini": MINI, "paper": PAPER}

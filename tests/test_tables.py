@@ -59,8 +59,8 @@ def test_every_job_is_recorded_as_it_is_defined():
         result = read(RECORDED / f"jobs/{name}.json")
         assert result["job"] == dataclasses.asdict(job), name
         if job.preset:
-            tokens = 929_589 if name in jobs.PENN_TREEBANK else 6_473_794
-            preset = completed(preset_settings(job.preset, tokens), tokens, Budget("epochs", job.epochs))
+            tokens, words = (929_589, 10_001) if name in jobs.PENN_TREEBANK else (6_473_794, 57_825)
+            preset = completed(preset_settings(job.preset, tokens), tokens, words, Budget("epochs", job.epochs))
             assert not config_from(result["config"]).differences(config_from(preset, job.settings)), name
     for name, (members, fitted) in jobs.ensembles(jobs.MINI).items():
         result = read(RECORDED / f"jobs/{name}.json")

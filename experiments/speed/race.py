@@ -1,6 +1,6 @@
 """Time to a good model on mini-1B: the baseline with the paper's recipe, and our `fast`.
 
-Our times are of the whole command, with nothing compiled beforehand. Like the baseline's, they hold no evaluation.
+Our times are of the whole command, with nothing compiled beforehand. In the race they hold no evaluation.
 """
 
 import argparse
@@ -84,12 +84,21 @@ def main(arguments: argparse.Namespace, folder: Path) -> None:
     if "ptb" in arguments.parts and arguments.ptb:
         rows = [trained("`fast`", arguments.ptb, arguments.ptb, folder / "ptb")]
         harness.record(arguments.results, "penn-treebank", rows)
+    if "minutes" in arguments.parts and arguments.russian:
+        corpora = ("mini-1B", mini, 10, 95), ("Russian", arguments.russian, 5, 120)
+        rows = [
+            trained(f"{name}, `--minutes {minutes}`", path, path, folder / name, "--minutes", minutes)
+            | {"target": target}
+            for name, path, minutes, target in corpora
+        ]
+        harness.record(arguments.results, "minutes", rows)
 
 
 if __name__ == "__main__":
     parser = harness.options(__doc__, peer=True)
     parser.add_argument("--ptb", type=Path, help="Penn Treebank, from data_prep/penn_treebank.py")
-    parts = ["step", "race", "ptb"]
+    parser.add_argument("--russian", type=Path, help="a prepared Russian corpus, with valid.txt and test.txt in it")
+    parts = ["step", "race", "ptb", "minutes"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     with harness.scratch() as scratch:
         main(parser.parse_args(), scratch)

@@ -59,8 +59,8 @@ def _new_head(settings: dict[str, Any], **rest: Any) -> Job:
 
 
 def _fast(settings: dict[str, Any], **rest: Any) -> Job:
-    """The optimiser of `fast`, with the paper's importance sampling."""
-    return Job("fast", {"head.objective": "importance", "head.samples": 512} | settings, **rest)
+    """The optimiser of `fast`, with the paper's importance sampling and no table decay."""
+    return Job("fast", {"head.objective": "importance", "head.samples": 512, "train.table_decay": 0} | settings, **rest)
 
 
 def _tuned(settings: dict[str, Any]) -> Job:
@@ -76,7 +76,9 @@ _SMALL_CNN = {
     "encoder.kind": "char-cnn",
     "char_cnn.filters": [[1, 16], [2, 32], [3, 48], [4, 64], [5, 96], [6, 128]],
     "char_cnn.highways": 1,
+    "char_cnn.symbols": "bytes",
 }
+_WITHOUT_DECAY = {"char_cnn.symbols": "bytes", "train.table_decay": 0}
 _QUICK = {"core.cells": 256, "core.width": 128, "core.dropout": 0, "head.samples": 1024}
 _QUICK_HEAD = _QUICK | _SMALL_CNN | FROZEN | {"head.cnn_rate_scale": 1}
 _STRONG = {
@@ -121,8 +123,13 @@ MINI = Scale(
         ),
         "fast-512-256": _fast(_STRONG, table="best"),
         "fast-512-256-no-dropout": _fast(_STRONG | {"core.dropout": 0}, table="best"),
-        "fast-4-epochs": Job("fast", epochs=4, table="best"),
-        "fast-transformer": Job("fast", {"core.kind": "transformer", "core.width": 256}, epochs=2, table="best"),
+        "fast-4-epochs": Job("fast", _WITHOUT_DECAY | {"core.dropout": 0.12}, epochs=4, table="best"),
+        "fast-transformer": Job(
+            "fast",
+            _WITHOUT_DECAY | {"core.kind": "transformer", "core.width": 256, "core.dropout": 0.06},
+            epochs=2,
+            table="best",
+        ),
     },
     lstms=[*_SEEDS, "lstm-512-128-no-dropout", "cnn-inputs"],
     spelled="cnn-inputs",
@@ -191,6 +198,7 @@ _WITHIN_5M = _WORD_INPUTS | {
     "encoder.kind": "char-cnn",
     "char_cnn.filters": [[1, 16], [2, 32], [3, 64], [4, 80], [5, 96], [6, 96]],
     "char_cnn.highways": 1,
+    "char_cnn.symbols": "bytes",
 }
 PENN_TREEBANK = {
     name: _fast(settings, epochs=8, table="penn-treebank")

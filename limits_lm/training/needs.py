@@ -79,7 +79,7 @@ def preset_needs(preset: str, corpus: Corpus | None, overrides: Settings, device
     runtime.tune_if_asked()
     counts = corpus.vocabulary.counts if corpus else (benchmark_like_shares() * BENCHMARK_TOKENS).astype(np.int64)
     tokens = int(counts.sum()) if corpus else BENCHMARK_TOKENS
-    config = choose_config(completed(preset_settings(preset, tokens), tokens, budget=None), overrides)
+    config = choose_config(completed(preset_settings(preset, tokens), tokens, len(counts), budget=None), overrides)
     train = config.train
     blueprint = Blueprint(config, counts, "float32" if train.precision == "float32" else "bfloat16")
     step, cost = Step(blueprint, train.batch * train.accumulate * devices, devices), _training_cost(blueprint)

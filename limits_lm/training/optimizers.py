@@ -1,7 +1,7 @@
 """How one device updates its share of a dense weight.
 
-optax does most of the arithmetic. The arrays that an optimiser keeps, its *slots*, have our own names, so that stored runs do
-not depend on how a release of optax lays out its state.
+optax does most of the arithmetic. The arrays that an optimiser keeps, its *slots*, have our own names, so that
+stored runs do not depend on how a release of optax lays out its state.
 """
 
 import abc

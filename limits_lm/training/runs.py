@@ -56,11 +56,11 @@ class Request:
     seed: int | None
     init_from: PathLike | None
 
-    def config(self, corpus: Corpus, earlier: Config | None = None) -> Config:
+    def config(self, corpus: Corpus, earlier: Settings | None = None) -> Config:
         """`earlier` are the settings of the run that is resumed, or of the model that is fine-tuned."""
-        tokens, stored = len(corpus.splits["train"].ids), earlier.flat() if earlier else None
-        preset, *own = self.settings or [stored or preset_settings(DEFAULT_PRESET, tokens)]
-        return choose_config(completed(preset, tokens, self.budget, stored), *own, self.overrides)
+        tokens, words = len(corpus.splits["train"].ids), len(corpus.vocabulary)
+        preset, *own = self.settings or [earlier or preset_settings(DEFAULT_PRESET, tokens)]
+        return choose_config(completed(preset, tokens, words, self.budget, earlier), *own, self.overrides)
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,9 @@ def open_run(path: Path, corpus: Corpus, request: Request) -> Iterator[Run]:
 
 def _create(path: Path, corpus: Corpus, request: Request) -> None:
     def from_origin(origin: StoredModel) -> tuple[Config, Vocabulary]:
-        return tuned(origin, request.config(corpus, origin.blueprint.config), corpus)
+        # Decay would wear away the words that the new text lacks, so it is not inherited.
+        inherited = origin.blueprint.config.flat() | {"train.table_decay": 0.0}
+        return tuned(origin, request.config(corpus, inherited), corpus)
 
     tokens = len(corpus.splits["train"].ids)
     if request.init_from is None:
@@ -143,7 +145,10 @@ def _same_run(path: Path, manifest: Manifest, corpus: Corpus, request: Request) 
         for name, old in manifest["data"]["checksums"].items()
         if checksums[name] != old
     ]
-    asked, free = request.config(corpus, config), {_ACCUMULATE, *(f"head.{name}" for name in config.head.recorded)}
+    asked, free = (
+        request.config(corpus, config.flat()),
+        {_ACCUMULATE, *(f"head.{name}" for name in config.head.recorded)},
+    )
     differences = differences or [phrase for key, phrase in config.differences(asked).items() if key not in free]
     if request.seed not in (None, training["seed"]):
         differences.append(f"seed is {training['seed']}, not {request.seed}")

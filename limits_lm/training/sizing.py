@@ -1,4 +1,6 @@
-"""Fits the default preset to a job: its size to the tokens that the run will read, its dropout to their repetition."""
+"""Fits the default preset to a job: its size to the tokens that the run will read, its dropout and table decay to their
+repetition, and its output vectors to how rare the words are.
+"""
 
 import functools
 import math
@@ -13,15 +15,16 @@ from limits_lm.nn import runtime
 from limits_lm.nn.arithmetic import Matmul
 from limits_lm.training.budget import Budget
 
-FITTED = "core.cells", "core.width", "head.samples", "train.rate", "train.weight_decay", "core.dropout"
+_OF_A_SIZE = "core.cells", "core.width", "head.samples", "train.rate", "train.weight_decay"
 _TOKENS_A_WEIGHT = 12  # a core that reads fewer for each of its weights loses to a smaller one
 _WEIGHTS_A_CORPUS_TOKEN = 2.5  # a core with more only learns the text by heart
 _SHARE_OF_MATRIX_RATE = 0.35  # what a training step reaches, about
-_MOST_DROPOUT = 0.5
+_MOST_DROPOUT, _MOST_DECAY_AN_EPOCH = 0.5, 0.3
+_TOKENS_A_WORD = 50  # with fewer, as where words inflect, spelling the outputs is worth its time
 
 
 class Size(NamedTuple):
-    """The first five of the `FITTED` settings."""
+    """The values of the settings in `_OF_A_SIZE`."""
 
     cells: int
     width: int
@@ -61,17 +64,17 @@ def training_flops() -> float:
     return _SHARE_OF_MATRIX_RATE * workers * 2 * side**3 / seconds
 
 
-def fitted_settings(corpus_tokens: int, budget: Budget | None) -> Settings:
+def fitted_settings(corpus_tokens: int, words: int, budget: Budget | None) -> Settings:
     """The settings that the default preset leaves open. Without a budget, it has its own number of epochs."""
     preset = preset_settings(DEFAULT_PRESET, corpus_tokens)
     usual_tokens = preset["train.epochs"] * corpus_tokens
+    a_step = preset["train.batch"] * preset["train.unroll"] * jax.device_count()
 
     def tokens_read(size: Size) -> float:
         if budget and budget.unit == "minutes":
             return 60 * budget.amount * training_flops() / size.flops_a_token
-        a_step = preset["train.batch"] * preset["train.unroll"]
         if budget and budget.unit == "steps":
-            return budget.amount * a_step * jax.device_count()
+            return budget.amount * a_step
         return float(budget.amount * corpus_tokens if budget else usual_tokens)
 
     def is_earned(size: Size) -> bool:
@@ -80,17 +83,27 @@ def fitted_settings(corpus_tokens: int, budget: Budget | None) -> Settings:
         return size.core_weights <= min(tokens / _TOKENS_A_WEIGHT, _WEIGHTS_A_CORPUS_TOKEN * corpus_tokens)
 
     size = max(filter(is_earned, SIZES), default=SIZES[0])
-    return dict(zip(FITTED, (*size, _dropout(corpus_tokens, tokens_read(size) / corpus_tokens)), strict=True))
+    epochs = tokens_read(size) / corpus_tokens
+    dropout = _dropout(corpus_tokens, epochs)
+    decay_an_epoch = min(dropout, _MOST_DECAY_AN_EPOCH) if epochs > 1 else 0
+    return dict(zip(_OF_A_SIZE, size, strict=True)) | {
+        "core.dropout": dropout,
+        "train.table_decay": round(decay_an_epoch / math.ceil(corpus_tokens / a_step), 5),
+        "head.vectors": "table+cnn" if corpus_tokens < _TOKENS_A_WORD * words else "table",
+        "char_cnn.symbols": "letters",  # not in the preset, so that a run that began with bytes keeps them
+    }
 
 
-def completed(preset: Settings, corpus_tokens: int, budget: Budget | None, earlier: Settings | None = None) -> Settings:
+def completed(
+    preset: Settings, corpus_tokens: int, words: int, budget: Budget | None, earlier: Settings | None = None
+) -> Settings:
     """A preset's settings, with those that the default one leaves open. An `earlier` model's choice of them stands."""
     if preset != preset_settings(DEFAULT_PRESET, corpus_tokens):
         return preset
-    kept = {key: value for key, value in (earlier or {}).items() if key in FITTED}
-    return preset | fitted_settings(corpus_tokens, None if earlier else budget) | kept
+    fitted = fitted_settings(corpus_tokens, words, None if earlier else budget)
+    return preset | fitted | {key: value for key, value in (earlier or {}).items() if key in fitted}
 
 
 def _dropout(corpus_tokens: int, epochs: float) -> float:
     """More for each doubling of the epochs, and less for a larger corpus. The first epoch has none in any case."""
-    return round(min(_MOST_DROPOUT, 0.15 * math.log2(max(2, epochs)) * math.sqrt(1e6 / corpus_tokens)), 2)
+    return round(min(_MOST_DROPOUT, 0.1 * math.log2(max(2, epochs)) * math.sqrt(1e6 / corpus_tokens)), 2)

@@ -7,7 +7,10 @@ import pytest
 
 import limits_lm
 from limits_lm import UserError
+from limits_lm.config import preset_settings
 from limits_lm.inference.engine import Engine
+from limits_lm.nn.config import config_from
+from limits_lm.release.elmo.options import options_of
 from tests.helpers import cli
 
 
@@ -110,6 +113,11 @@ def test_released_names_are_found_and_a_cut_download_is_refused(files, tmp_path)
     weights.write_bytes(weights.read_bytes()[:50_000])
     with pytest.raises(UserError, match="as HDF5"):
         limits_lm.import_elmo(files, out=tmp_path / "cut")
+
+
+def test_a_model_that_reads_letters_is_not_exported_for_readers_of_bytes():
+    with pytest.raises(UserError, match=r"needs char_cnn\.symbols=bytes"):
+        options_of(config_from(preset_settings("elmo", 0), {"char_cnn.symbols": "letters"}))
 
 
 def test_other_models_are_not_exported(run, trigram, tmp_path):

@@ -17,7 +17,7 @@ PARTS = [
     },
     {"encoder.kind": "tied", "core.kind": "gru", "head.kind": "hierarchical", "train.reset_state": True},
     {"encoder.kind": "word", "core.kind": "rnn", "train.shuffle": False},
-    {"encoder.kind": "tied+char-cnn", "core.kind": "window", "head.kind": "target"},
+    {"encoder.kind": "tied+char-cnn", "core.kind": "window", "head.kind": "target", "head.vectors": "table+cnn"},
     {"encoder.kind": "char-cnn", "core.kind": "transformer", "head.kind": "adaptive-importance", "head.samples": 8},
     {"encoder.kind": "tied", "core.kind": "transformer", "head.kind": "infrequent", "train.shuffle": False},
 ]

@@ -45,10 +45,10 @@ def other_value(key, value):
 
 
 def first_step(settings):
-    """All that decides what the first step computes."""
+    """All that decides what a first step computes."""
     config = config_from(BASE, settings)
     blueprint = Blueprint(config, VOCABULARY.counts, matmul_dtype(config.train.precision))
-    step, plans = Step(blueprint, STREAMS, 1), feeder_of(blueprint, 1).plan(0)
+    step, plans = Step(blueprint, STREAMS, 1), feeder_of(blueprint, 1).plan(2)  # its text has accents
     feed = step_feed(plans, [999] * 30, 0, rate_factor(config.train, 99, 0.5), [0])
     arrays = {name: source.whole() for name, source in step.initial_arrays(blueprint.initial_weights(0)).items()}
     shares = {name: np.zeros(dealing.share_shape, np.float32) for name, (dealing, _) in step.layout().items()}

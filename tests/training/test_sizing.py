@@ -5,12 +5,13 @@ import pytest
 import limits_lm
 from limits_lm.training import sizing
 from limits_lm.training.budget import Budget
+from tests.helpers import TOY
 
 MINI_1B, BILLION = 6_473_794, 798_949_912
 
 
 def chosen(tokens, **budget):
-    settings = sizing.fitted_settings(tokens, Budget.of(**budget))
+    settings = sizing.fitted_settings(tokens, 10_000, Budget.of(**budget))
     return settings["core.cells"], settings["core.width"], settings["core.dropout"]
 
 
@@ -19,16 +20,37 @@ def chosen(tokens, **budget):
     [
         (50_000, {}, (192, 128, 0.5)),
         (50_000, {"epochs": 1000}, (192, 128, 0.5)),
-        (MINI_1B, {}, (256, 128, 0.06)),
-        (MINI_1B, {"steps": 10}, (256, 128, 0.06)),
-        (MINI_1B, {"epochs": 4}, (512, 256, 0.12)),
-        (MINI_1B, {"steps": 12_644}, (512, 256, 0.12)),  # four epochs
-        (BILLION, {}, (2048, 512, 0.01)),
+        (MINI_1B, {}, (256, 128, 0.04)),
+        (MINI_1B, {"steps": 10}, (256, 128, 0.04)),
+        (MINI_1B, {"epochs": 4}, (512, 256, 0.08)),
+        (MINI_1B, {"steps": 12_644}, (512, 256, 0.08)),  # four epochs
+        (BILLION, {}, (2048, 512, 0.0)),
     ],
     ids=str,
 )
 def test_more_tokens_earn_a_larger_model_and_more_epochs_more_dropout(tokens, budget, expected):
     assert chosen(tokens, **budget) == expected
+
+
+@pytest.mark.parametrize(
+    "tokens,words,epochs,vectors,decay",
+    [
+        (929_589, 10_001, 5, "table", 0.24 / 454),  # Penn Treebank
+        (1_703_967, 60_776, 5, "table+cnn", 0.18 / 833),  # Russian novels
+        (MINI_1B, 57_825, 1, "table", 0),
+        (BILLION, 793_471, 10, "table", 0),  # a pass over such a table would be all cost
+        (300, 40, 8, "table+cnn", 0.3),
+    ],
+)
+def test_rare_words_get_spelled_outputs_and_repeated_text_a_decaying_table(tokens, words, epochs, vectors, decay):
+    settings = sizing.fitted_settings(tokens, words, Budget.of(epochs=epochs))
+    assert (settings["head.vectors"], settings["train.table_decay"]) == (vectors, pytest.approx(decay, rel=0.02))
+
+
+def test_fine_tuning_does_not_inherit_table_decay(corpus, tmp_path):
+    limits_lm.train(corpus, tmp_path / "run", preset="tiny", overrides=TOY | {"train.table_decay": 0.01}, steps=1)
+    limits_lm.train(corpus, tmp_path / "tuned", init_from=tmp_path / "run", steps=1)
+    assert [limits_lm.info(tmp_path / run)["config"]["train.table_decay"] for run in ("run", "tuned")] == [0.01, 0]
 
 
 @pytest.mark.parametrize("flops,sizes", [(5e10, (256, 128)), (2.5e11, (512, 256)), (3e13, (2048, 512))])

@@ -11,7 +11,13 @@ from limits_lm.errors import UserError
 from limits_lm.nn.config import Config, config_from
 from limits_lm.text.reading import read_text
 
-_FIXED = {"encoder.kind": "char-cnn", "core.kind": "lstm", "core.bidirectional": True, "core.peepholes": False}
+_FIXED = {
+    "encoder.kind": "char-cnn",
+    "char_cnn.symbols": "bytes",
+    "core.kind": "lstm",
+    "core.bidirectional": True,
+    "core.peepholes": False,
+}
 
 
 class _Group(pydantic.BaseModel):

@@ -116,6 +116,7 @@ MINI = Scale(
         "char-lstm": _new_head({"head.kind": "char-lstm", "head.speller_cells": 256}, paper=47.9, sample=0.003),
         "fast-word-inputs": _tuned({"encoder.kind": "word"}),
         "fast-cnn-inputs": _tuned(_SMALL_CNN),
+        "quick-word-inputs": _quick(_QUICK | {"encoder.kind": "word"}),
         "quick-cnn-inputs": _quick(_QUICK | _SMALL_CNN),
         "quick-cnn-softmax": _quick(_QUICK_HEAD | {"head.vectors": "cnn"}, init_from="quick-cnn-inputs"),
         "quick-cnn-softmax-corrected": _quick(

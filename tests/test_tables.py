@@ -15,7 +15,7 @@ from experiments.tables import driver, jobs, layout
 from limits_lm.config import preset_settings
 from limits_lm.nn.config import config_from
 from limits_lm.training.budget import Budget
-from limits_lm.training.sizing import completed
+from limits_lm.training.sizing import fitted_config
 from tests.helpers import ROOT
 
 RECORDED = ROOT / "experiments/results/mini"
@@ -60,8 +60,9 @@ def test_every_job_is_recorded_as_it_is_defined():
         assert result["job"] == dataclasses.asdict(job), name
         if job.preset:
             tokens, words = (929_589, 10_001) if name in jobs.PENN_TREEBANK else (6_473_794, 57_825)
-            preset = completed(preset_settings(job.preset, tokens), tokens, words, Budget("epochs", job.epochs))
-            assert not config_from(result["config"]).differences(config_from(preset, job.settings)), name
+            preset, budget = preset_settings(job.preset, tokens), Budget("epochs", job.epochs)
+            defined = fitted_config(preset, job.settings, tokens=tokens, words=words, budget=budget)
+            assert not config_from(result["config"]).differences(defined), name
     for name, (members, fitted) in jobs.ensembles(jobs.MINI).items():
         result = read(RECORDED / f"jobs/{name}.json")
         assert (result["members"], result["fitted"]) == (list(members), fitted), name

@@ -9,7 +9,6 @@ import numpy as np
 
 from limits_lm.config import Settings, preset_settings
 from limits_lm.nn import runtime
-from limits_lm.nn.choosing import choose_config
 from limits_lm.nn.feeds import Tiers
 from limits_lm.nn.model import Blueprint
 from limits_lm.nn.owners import AXIS
@@ -20,7 +19,7 @@ from limits_lm.text.vocabulary import END_ID, SPECIALS
 from limits_lm.training.feeding import Feeder, Text, step_feed
 from limits_lm.training.lockstep import News
 from limits_lm.training.results import Info
-from limits_lm.training.sizing import completed
+from limits_lm.training.sizing import fitted_config
 from limits_lm.training.step import Shares, Step, StepFeed
 
 BENCHMARK_WORDS, BENCHMARK_TOKENS, _TOKENS_A_SENTENCE = 793_471, 798_949_912, 26.4
@@ -79,7 +78,7 @@ def preset_needs(preset: str, corpus: Corpus | None, overrides: Settings, device
     runtime.tune_if_asked()
     counts = corpus.vocabulary.counts if corpus else (benchmark_like_shares() * BENCHMARK_TOKENS).astype(np.int64)
     tokens = int(counts.sum()) if corpus else BENCHMARK_TOKENS
-    config = choose_config(completed(preset_settings(preset, tokens), tokens, len(counts), budget=None), overrides)
+    config = fitted_config(preset_settings(preset, tokens), overrides, tokens=tokens, words=len(counts), budget=None)
     train = config.train
     blueprint = Blueprint(config, counts, "float32" if train.precision == "float32" else "bfloat16")
     step, cost = Step(blueprint, train.batch * train.accumulate * devices, devices), _training_cost(blueprint)

@@ -11,7 +11,6 @@ import jax
 from limits_lm.config import DEFAULT_PRESET, Settings, preset_settings, toml_settings
 from limits_lm.errors import UserError
 from limits_lm.inference.neural_loading import StoredModel, stored_config
-from limits_lm.nn.choosing import choose_config
 from limits_lm.nn.config import Config
 from limits_lm.storage.locks import locked
 from limits_lm.storage.manifest import (
@@ -30,7 +29,7 @@ from limits_lm.text.vocabulary import Vocabulary
 from limits_lm.training import hosts
 from limits_lm.training.budget import Budget
 from limits_lm.training.fine_tuning import read_origin, tuned
-from limits_lm.training.sizing import completed
+from limits_lm.training.sizing import fitted_config
 
 _ACCUMULATE = "train.accumulate"  # a resumed run may change it, as it may the devices: the global batch stays
 
@@ -60,7 +59,9 @@ class Request:
         """`earlier` are the settings of the run that is resumed, or of the model that is fine-tuned."""
         tokens, words = len(corpus.splits["train"].ids), len(corpus.vocabulary)
         preset, *own = self.settings or [earlier or preset_settings(DEFAULT_PRESET, tokens)]
-        return choose_config(completed(preset, tokens, words, self.budget, earlier), *own, self.overrides)
+        return fitted_config(
+            preset, *own, self.overrides, tokens=tokens, words=words, budget=self.budget, earlier=earlier
+        )
 
 
 @dataclass(frozen=True)

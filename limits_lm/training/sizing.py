@@ -13,6 +13,8 @@ import numpy as np
 from limits_lm.config import DEFAULT_PRESET, Settings, preset_settings
 from limits_lm.nn import runtime
 from limits_lm.nn.arithmetic import Matmul
+from limits_lm.nn.choosing import choose_config
+from limits_lm.nn.config import Config, config_from
 from limits_lm.training.budget import Budget
 
 _OF_A_SIZE = "core.cells", "core.width", "head.samples", "train.rate", "train.weight_decay"
@@ -64,11 +66,14 @@ def training_flops() -> float:
     return _SHARE_OF_MATRIX_RATE * workers * 2 * side**3 / seconds
 
 
-def fitted_settings(corpus_tokens: int, words: int, budget: Budget | None) -> Settings:
-    """The settings that the default preset leaves open. Without a budget, it has its own number of epochs."""
+def fitted_settings(corpus_tokens: int, words: int, budget: Budget | None, own_tokens: int | None = None) -> Settings:
+    """The settings that the default preset leaves open. Without a budget, it has its own number of epochs.
+
+    `own_tokens` are those that each device reads in a step, if they are not the preset's.
+    """
     preset = preset_settings(DEFAULT_PRESET, corpus_tokens)
     usual_tokens = preset["train.epochs"] * corpus_tokens
-    a_step = preset["train.batch"] * preset["train.unroll"] * jax.device_count()
+    a_step = (own_tokens or preset["train.batch"] * preset["train.unroll"]) * jax.device_count()
 
     def tokens_read(size: Size) -> float:
         if budget and budget.unit == "minutes":
@@ -94,14 +99,19 @@ def fitted_settings(corpus_tokens: int, words: int, budget: Budget | None) -> Se
     }
 
 
-def completed(
-    preset: Settings, corpus_tokens: int, words: int, budget: Budget | None, earlier: Settings | None = None
-) -> Settings:
-    """A preset's settings, with those that the default one leaves open. An `earlier` model's choice of them stands."""
-    if preset != preset_settings(DEFAULT_PRESET, corpus_tokens):
-        return preset
-    fitted = fitted_settings(corpus_tokens, words, None if earlier else budget)
-    return preset | fitted | {key: value for key, value in (earlier or {}).items() if key in fitted}
+def fitted_config(
+    preset: Settings, *chosen: Settings, tokens: int, words: int, budget: Budget | None, earlier: Settings | None = None
+) -> Config:
+    """A preset, what the default one leaves open, and the user's `chosen` settings. An `earlier` model's fit stands."""
+    if preset != preset_settings(DEFAULT_PRESET, tokens):
+        return choose_config(preset, *chosen)
+
+    def completed(own_tokens: int | None) -> Settings:
+        fitted = fitted_settings(tokens, words, None if earlier else budget, own_tokens)
+        return preset | fitted | {key: value for key, value in (earlier or {}).items() if key in fitted}
+
+    train = config_from(completed(None), *chosen).train  # the user may have changed the length of a step
+    return choose_config(completed(train.batch * train.accumulate * train.unroll), *chosen)
 
 
 def _dropout(corpus_tokens: int, epochs: float) -> float:

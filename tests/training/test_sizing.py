@@ -3,6 +3,7 @@
 import pytest
 
 import limits_lm
+from limits_lm.config import preset_settings
 from limits_lm.training import sizing
 from limits_lm.training.budget import Budget
 from tests.helpers import TOY
@@ -45,6 +46,14 @@ def test_more_tokens_earn_a_larger_model_and_more_epochs_more_dropout(tokens, bu
 def test_rare_words_get_spelled_outputs_and_repeated_text_a_decaying_table(tokens, words, epochs, vectors, decay):
     settings = sizing.fitted_settings(tokens, words, Budget.of(epochs=epochs))
     assert (settings["head.vectors"], settings["train.table_decay"]) == (vectors, pytest.approx(decay, rel=0.02))
+
+
+def test_a_shorter_step_loses_less_of_the_table_so_that_an_epoch_loses_the_same():
+    usual, short = (
+        sizing.fitted_config(preset_settings("fast", 929_589), own, tokens=929_589, words=10_001, budget=None).train
+        for own in ({}, {"train.batch": 32})
+    )
+    assert short.table_decay == pytest.approx(usual.table_decay / 4, rel=0.05) and short.table_decay > 0
 
 
 def test_fine_tuning_does_not_inherit_table_decay(corpus, tmp_path):

@@ -86,7 +86,7 @@ def nearly_orthogonal(matrix: Array) -> Array:
     """Muon's Newton-Schulz steps, which bring every singular value near 1.
 
     Each step multiplies a wide matrix by a polynomial of its Gram matrix. Here the steps are taken on that small square
-    alone, and the wide one is multiplied once. For an LSTM's matrices, that is a third to a half of optax's arithmetic.
+    alone, and the wide one is multiplied once. For an LSTM's matrices, that is about half of optax's arithmetic.
     """
     rows, columns = matrix.shape
     if rows > columns:

@@ -146,10 +146,8 @@ def _same_run(path: Path, manifest: Manifest, corpus: Corpus, request: Request) 
         for name, old in manifest["data"]["checksums"].items()
         if checksums[name] != old
     ]
-    asked, free = (
-        request.config(corpus, config.flat()),
-        {_ACCUMULATE, *(f"head.{name}" for name in config.head.recorded)},
-    )
+    asked = request.config(corpus, config.flat())
+    free = {_ACCUMULATE, *(f"head.{name}" for name in config.head.recorded)}
     differences = differences or [phrase for key, phrase in config.differences(asked).items() if key not in free]
     if request.seed not in (None, training["seed"]):
         differences.append(f"seed is {training['seed']}, not {request.seed}")

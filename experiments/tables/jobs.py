@@ -69,7 +69,9 @@ def _tuned(settings: dict[str, Any]) -> Job:
 
 
 def _quick(settings: dict[str, Any], **rest: Any) -> Job:
-    return Job("fast", settings, epochs=1, table="checks", **rest)
+    """The whole recipe of `fast`, target sampling included, for one epoch of a small core."""
+    sizes = {"core.cells": 256, "core.width": 128, "core.dropout": 0, "head.samples": 1024}
+    return Job("fast", sizes | settings, epochs=1, table="checks", **rest)
 
 
 _SMALL_CNN = {
@@ -78,9 +80,8 @@ _SMALL_CNN = {
     "char_cnn.highways": 1,
     "char_cnn.symbols": "bytes",
 }
-_WITHOUT_DECAY = {"char_cnn.symbols": "bytes", "train.table_decay": 0}
-_QUICK = {"core.cells": 256, "core.width": 128, "core.dropout": 0, "head.samples": 1024}
-_QUICK_HEAD = _QUICK | _SMALL_CNN | FROZEN | {"head.cnn_rate_scale": 1}
+_BYTES_AND_NO_DECAY = {"char_cnn.symbols": "bytes", "train.table_decay": 0}
+_QUICK_HEAD = _SMALL_CNN | FROZEN | {"head.cnn_rate_scale": 1}
 _STRONG = {
     "encoder.kind": "tied",
     "core.cells": 512,
@@ -116,18 +117,18 @@ MINI = Scale(
         "char-lstm": _new_head({"head.kind": "char-lstm", "head.speller_cells": 256}, paper=47.9, sample=0.003),
         "fast-word-inputs": _tuned({"encoder.kind": "word"}),
         "fast-cnn-inputs": _tuned(_SMALL_CNN),
-        "quick-word-inputs": _quick(_QUICK | {"encoder.kind": "word"}),
-        "quick-cnn-inputs": _quick(_QUICK | _SMALL_CNN),
+        "quick-word-inputs": _quick({"encoder.kind": "word"}),
+        "quick-cnn-inputs": _quick(_SMALL_CNN),
         "quick-cnn-softmax": _quick(_QUICK_HEAD | {"head.vectors": "cnn"}, init_from="quick-cnn-inputs"),
         "quick-cnn-softmax-corrected": _quick(
             _QUICK_HEAD | {"head.vectors": "cnn-corrected", "head.correction_width": 16}, init_from="quick-cnn-inputs"
         ),
         "fast-512-256": _fast(_STRONG, table="best"),
         "fast-512-256-no-dropout": _fast(_STRONG | {"core.dropout": 0}, table="best"),
-        "fast-4-epochs": Job("fast", _WITHOUT_DECAY | {"core.dropout": 0.12}, epochs=4, table="best"),
+        "fast-4-epochs": Job("fast", _BYTES_AND_NO_DECAY | {"core.dropout": 0.12}, epochs=4, table="best"),
         "fast-transformer": Job(
             "fast",
-            _WITHOUT_DECAY | {"core.kind": "transformer", "core.width": 256, "core.dropout": 0.06},
+            _BYTES_AND_NO_DECAY | {"core.kind": "transformer", "core.width": 256, "core.dropout": 0.06},
             epochs=2,
             table="best",
         ),

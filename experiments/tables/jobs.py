@@ -6,7 +6,7 @@ from typing import Any
 
 FIVE_GRAM, BEST_ENSEMBLE = "kneser-ney-5", "ensemble-best"
 RAW_CHAR_LSTM = 49.0  # the paper's perplexity before renormalising
-TARGETS = {"fast-4-epochs": 85.0, BEST_ENSEMBLE: 78.0, "penn-treebank": 92.3, "penn-treebank-12-epochs": 70.0}
+TARGETS = {"fast-4-epochs": 85.0, BEST_ENSEMBLE: 78.0, "penn-treebank": 92.3, "penn-treebank-24-epochs": 70.0}
 FROZEN = {"encoder.rate_scale": 0, "core.rate_scale": 0}
 
 
@@ -210,6 +210,14 @@ PENN_TREEBANK = {
         "penn-treebank-word-inputs-no-dropout": _WORD_INPUTS | {"core.dropout": 0},
     }.items()
 }
-_LONG = {"encoder.kind": "tied", "head.samples": 1024, "core.dropout": 0.5, "train.table_decay": 0.0004}
-PENN_TREEBANK["penn-treebank-12-epochs"] = _fast(_WORD_INPUTS | _LONG, epochs=12, table="penn-treebank")
+_LONG = {
+    "encoder.kind": "tied",
+    "core.dropout": 0.45,
+    "head.objective": "target",
+    "head.samples": 1024,
+    "train.table_decay": 0.0005,
+    "train.decay_start": 0.2,
+    "train.first_epoch_dropout": False,
+}
+PENN_TREEBANK["penn-treebank-24-epochs"] = _fast(_WORD_INPUTS | _LONG, epochs=24, table="penn-treebank")
 SCALES = {"mini": MINI, "paper": PAPER}

@@ -159,7 +159,7 @@ class Step:
         rate = feed.rate_factor * table.rate_scale * (self.train.table_rate or self.train.rate)
         share, accumulator = adagrad_rows(shares[names[0]], shares[names[1]], rows, gradients, rate)
         if self.train.table_decay and share.ndim > 1:
-            share = decayed(share, feed.rate_factor * self.train.table_decay, feed.step)
+            share = decayed(share, feed.rate_factor * table.rate_scale * self.train.table_decay, feed.step)
         return dict(zip(names, (share, accumulator), strict=True))
 
     def _start_state(self, shares: Shares, carry: State, batches: BatchFeed) -> Shares:

@@ -75,10 +75,11 @@ def test_muon_on_the_gram_matrix_equals_optax_however_uneven_the_gradient(shape,
     assert np.linalg.norm(nearly_orthogonal(matrix) - expected) < 1e-3 * np.linalg.norm(expected)
 
 
-def test_table_decay_shrinks_every_vector_as_if_at_each_step_and_spares_the_bias():
-    blueprint, weights = random_weights(PAPER | {"train.rate": 1e-12, "train.table_decay": 0.05})
+def test_table_decay_shrinks_every_vector_at_its_parts_rate_as_if_at_each_step_and_spares_the_bias():
+    settings = {"train.rate": 1e-12, "train.table_decay": 0.05, "encoder.rate_scale": 0.2}
+    blueprint, weights = random_weights(PAPER | settings)
     arrays = on_devices(blueprint, weights, 2, steps=16)[0]
-    for name, kept in {"encoder/vectors": 0.95**16, "head/vectors": 0.95**16, "head/bias": 1}.items():
+    for name, kept in {"encoder/vectors": 0.99**16, "head/vectors": 0.95**16, "head/bias": 1}.items():
         np.testing.assert_allclose(arrays[f"weights/{name}"], kept * weights[name], atol=1e-5, err_msg=name)
 
 

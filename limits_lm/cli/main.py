@@ -1,6 +1,7 @@
 """The `limits-lm` command. Results go to standard output and messages to standard error."""
 
 import contextlib
+import gc
 import io
 import logging
 import os
@@ -101,7 +102,9 @@ def main() -> NoReturn:
     log.setLevel(logging.INFO)
     log.propagate = False
     _hide_echoes_of_a_failed_save()
-    sys.exit(_run())
+    status = _run()
+    gc.freeze()  # or Python would spend up to half a second on taking JAX's objects apart
+    sys.exit(status)
 
 
 class _Messages(logging.Handler):

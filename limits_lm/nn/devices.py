@@ -13,6 +13,8 @@ from limits_lm.nn import runtime
 from limits_lm.nn.owners import AXIS
 from limits_lm.storage.pieces import Piece, Source, row_blocks
 
+_BYTES_WORTH_RELEASING = 1 << 20  # releasing walks the whole heap, however little there is to give back
+
 
 def parallel(function: Callable[..., Any], in_axes: Any, out_axes: Any, donate: tuple[int, ...] = ()) -> Any:
     """Runs `function` on every device of every host. An axis of `None` marks what is the same on all."""
@@ -82,7 +84,8 @@ class Dealing:
             source = Source.of(source.whole().reshape(-1))
         shares = source.take([self.rows(device) for device in local_numbers()], self.share_shape[0], self.dtype)
         array = joined(shares, donatable)
-        runtime.release_freed_memory()  # what reading left behind
+        if array.nbytes >= _BYTES_WORTH_RELEASING:
+            runtime.release_freed_memory()  # what reading left behind
         return array
 
     def source(self, array: jax.Array, snapshot: bool = False) -> Source:

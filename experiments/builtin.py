@@ -1,4 +1,4 @@
-"""Trains the model that ships inside the package, on the demo's corpus."""
+"""Trains the model that ships inside the package, with the default preset on the demo's corpus."""
 
 import argparse
 import shutil
@@ -8,6 +8,7 @@ from experiments import harness
 
 BUNDLE = harness.HERE.parent / "limits_lm" / "builtin"
 LIMIT_BYTES = 5_000_000
+SIZES = {"core.cells": 320, "core.width": 112, "head.samples": 1024}  # the default preset's would pass that limit
 
 if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__).parse_args()
@@ -15,7 +16,7 @@ if __name__ == "__main__":
         data = scratch / "State of the Union addresses"
         limits_lm.tune_process()
         limits_lm.prepare_demo_corpus(data)
-        limits_lm.train(data, scratch / "run", preset="tiny", epochs=5)
+        limits_lm.train(data, scratch / "run", overrides=SIZES, epochs=5)
         bundle = limits_lm.export(scratch / "run", scratch / "bundle", half=True, text=data / "test.txt")
         if bundle["bytes"] > LIMIT_BYTES:
             raise SystemExit(f"the bundle has {bundle['bytes']:,} bytes; the limit is {LIMIT_BYTES:,}")

@@ -55,11 +55,12 @@ def test_the_dry_run_gives_each_of_the_papers_jobs_its_cost():
 
 
 def test_every_job_is_recorded_as_it_is_defined():
-    for name, job in (jobs.MINI.jobs | jobs.PENN_TREEBANK).items():
+    sizes = dict.fromkeys(jobs.PENN_TREEBANK, (929_589, 10_001)) | dict.fromkeys(jobs.RUSSIAN, (1_703_967, 60_776))
+    for name, job in (jobs.MINI.jobs | jobs.PENN_TREEBANK | jobs.RUSSIAN).items():
         result = read(RECORDED / f"jobs/{name}.json")
         assert result["job"] == dataclasses.asdict(job), name
         if job.preset:
-            tokens, words = (929_589, 10_001) if name in jobs.PENN_TREEBANK else (6_473_794, 57_825)
+            tokens, words = sizes.get(name, (6_473_794, 57_825))
             preset, budget = preset_settings(job.preset, tokens), Budget("epochs", job.epochs)
             defined = fitted_config(preset, job.settings, tokens=tokens, words=words, budget=budget)
             assert not config_from(result["config"]).differences(defined), name

@@ -8,7 +8,7 @@ from pathlib import Path
 import limits_lm
 from experiments import harness
 from experiments.tables.driver import Driver, dry_run, tasks
-from experiments.tables.jobs import PENN_TREEBANK, SCALES
+from experiments.tables.jobs import PENN_TREEBANK, RUSSIAN, SCALES
 from experiments.tables.layout import lay_out
 
 
@@ -17,9 +17,9 @@ def main(arguments: argparse.Namespace) -> None:
     places = arguments.runs / arguments.scale, results / "jobs", arguments.steps
     driver = Driver(scale.jobs, arguments.data, *places)
     work = tasks(scale, driver)
-    if arguments.ptb:
-        other = Driver(PENN_TREEBANK, arguments.ptb, *places)
-        work |= {name: partial(other.single, name) for name in PENN_TREEBANK}
+    for jobs, corpus in (PENN_TREEBANK, arguments.ptb), (RUSSIAN, arguments.russian):
+        if corpus:
+            work |= {name: partial(Driver(jobs, corpus, *places).single, name) for name in jobs}
     if unknown := set(arguments.only or ()) - work.keys():
         raise SystemExit(f"no job is called {min(unknown)}; choose from {', '.join(work)}")
     for name in arguments.only or work:
@@ -32,6 +32,7 @@ if __name__ == "__main__":
     parser.add_argument("--scale", choices=list(SCALES), required=True)
     parser.add_argument("--data", type=Path, help="the corpus of that scale, from data_prep/one_billion_word.py")
     parser.add_argument("--ptb", type=Path, help="Penn Treebank, for the comparison with Kim et al.")
+    parser.add_argument("--russian", type=Path, help="a prepared Russian corpus, with test.txt in it")
     parser.add_argument("--runs", type=Path, default=Path("runs/tables"), help="default: %(default)s")
     parser.add_argument("--only", nargs="+", metavar="JOB")
     parser.add_argument("--steps", type=int, help="a trial with this budget; give it its own --runs and --results")

@@ -70,10 +70,11 @@ def _tuned(settings: dict[str, Any]) -> Job:
 
 def _quick(settings: dict[str, Any], **rest: Any) -> Job:
     """The whole recipe of `fast`, target sampling included, for one epoch of a small core."""
-    sizes = {"core.cells": 256, "core.width": 128, "core.dropout": 0, "head.samples": 1024}
-    return Job("fast", sizes | settings, epochs=1, table="checks", **rest)
+    samples = {} if settings.get("head.kind") == "char-lstm" else {"head.samples": 1024}
+    return Job("fast", _SMALL_CORE | {"core.dropout": 0} | samples | settings, epochs=1, table="checks", **rest)
 
 
+_SMALL_CORE: dict[str, Any] = {"core.cells": 256, "core.width": 128}
 _SMALL_CNN = {
     "encoder.kind": "char-cnn",
     "char_cnn.filters": [[1, 16], [2, 32], [3, 48], [4, 64], [5, 96], [6, 128]],
@@ -123,6 +124,11 @@ MINI = Scale(
         "quick-cnn-softmax-corrected": _quick(
             _QUICK_HEAD | {"head.vectors": "cnn-corrected", "head.correction_width": 16}, init_from="quick-cnn-inputs"
         ),
+        "quick-char-lstm": _quick(
+            _SMALL_CNN | FROZEN | {"head.kind": "char-lstm", "head.speller_cells": 256},
+            init_from="quick-cnn-inputs",
+            sample=0.003,
+        ),
         "fast-512-256": _fast(_STRONG, table="best"),
         "fast-512-256-no-dropout": _fast(_STRONG | {"core.dropout": 0}, table="best"),
         "fast-4-epochs": Job("fast", _BYTES_AND_NO_DECAY | {"core.dropout": 0.12}, epochs=4, table="best"),
@@ -144,6 +150,7 @@ MINI = Scale(
         "Dropout helps a larger model": ("fast-512-256", "fast-512-256-no-dropout"),
         "Dropout helps a model that overfits": ("penn-treebank-word-inputs", "penn-treebank-word-inputs-no-dropout"),
         "Char-CNN inputs are as good as a table": ("cnn-inputs", "lstm-512-128"),
+        "Char-CNN inputs beat a table where words inflect": ("russian-cnn-inputs", "russian-word-inputs"),
         "CNN softmax costs perplexity": ("cnn-inputs", "cnn-softmax"),
         "The correction wins some back": ("cnn-softmax-corrected", "cnn-softmax"),
         "Spelling the next word costs more": ("cnn-softmax", "char-lstm"),
@@ -220,4 +227,13 @@ _LONG = {
     "train.first_epoch_dropout": False,
 }
 PENN_TREEBANK["penn-treebank-24-epochs"] = _fast(_WORD_INPUTS | _LONG, epochs=24, table="penn-treebank")
+
+# The two differ only in their inputs, so neither spells its outputs as the default would.
+RUSSIAN = {
+    name: Job("fast", _SMALL_CORE | {"head.vectors": "table"} | inputs, epochs=5, table="russian")
+    for name, inputs in {
+        "russian-word-inputs": {"encoder.kind": "word"},
+        "russian-cnn-inputs": _SMALL_CNN | {"char_cnn.symbols": "letters"},
+    }.items()
+}
 SCALES = {"mini": MINI, "paper": PAPER}

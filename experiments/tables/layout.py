@@ -104,6 +104,7 @@ def lay_out(scale: Scale, results: Path) -> None:
         "samples": [{"sample": _as_text(sentence)} for sentence in words["samples"]],
         "findings": _findings(scale, done),
         "checks": [_row(name, result) for name, result in _in_table(done, "checks").items()],
+        "russian": [_row(name, result) for name, result in _in_table(done, "russian").items()],
         "best": _targets(done),
     }
     for name, rows in tables.items():

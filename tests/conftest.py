@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -17,6 +18,14 @@ def _quick_compilation(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.getbasetemp().parent / "limits-lm-test-cache")
     os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
     limits_lm.tune_process()
+
+
+@pytest.fixture(autouse=True)
+def _quick_garbage_collection():
+    """JAX's caches grow to millions of objects. What outlives a test is set aside, so that no collection visits it."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -2,16 +2,20 @@
 
 import argparse
 import shutil
+from pathlib import Path
 
 import limits_lm
 from experiments import harness
 
-BUNDLE = harness.HERE.parent / "limits_lm" / "builtin"
 LIMIT_BYTES = 5_000_000
 SIZES = {"core.cells": 320, "core.width": 112, "head.samples": 1024}  # the default preset's would pass that limit
 
 if __name__ == "__main__":
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, required=True, help="a new edition's folder in limits_lm/builtin")
+    out = parser.parse_args().out
+    if out.exists():
+        parser.error(f"{out} exists, and an edition is never remade")
     with harness.scratch() as scratch:
         data = scratch / "State of the Union addresses"
         limits_lm.tune_process()
@@ -20,6 +24,5 @@ if __name__ == "__main__":
         bundle = limits_lm.export(scratch / "run", scratch / "bundle", half=True, text=data / "test.txt")
         if bundle["bytes"] > LIMIT_BYTES:
             raise SystemExit(f"the bundle has {bundle['bytes']:,} bytes; the limit is {LIMIT_BYTES:,}")
-        shutil.rmtree(BUNDLE, ignore_errors=True)
-        shutil.copytree(scratch / "bundle", BUNDLE)
+        shutil.copytree(scratch / "bundle", out)
         print(bundle["measured"], f"{bundle['bytes']:,} bytes")

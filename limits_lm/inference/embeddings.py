@@ -32,7 +32,9 @@ def neighbors(scorer: NeuralScorer, word: str, top: int) -> Neighbors:
     if own is None and not scorer.spells_inputs:
         raise UserError(f"{word!r} is not in the vocabulary, and only a char-CNN model has a vector for any string")
     (vector,) = scorer.word_vectors([word])
-    cosines = scorer.unit_vectors @ (vector / (np.linalg.norm(vector) + 1e-12))
+    # Among words with rows of their own, an unknown word would only find those whose rows are like that of `<UNK>`.
+    others = scorer.unit_vectors_as_unknown if own is None else scorer.unit_vectors
+    cosines = others @ (vector / (np.linalg.norm(vector) + 1e-12))
     ids = [id for id in best(cosines, top + len(SPECIALS) + 1).tolist() if id >= len(SPECIALS) and id != own][:top]
     return {"words": [vocabulary.words[id] for id in ids], "cosines": cosines[ids].tolist()}
 

@@ -159,17 +159,17 @@ class Engine:
         """A spelling is costly to encode, so the vectors of recent words are remembered."""
         words, room = lexicon.words, _NUMBERS_REMEMBERED // self._network.encoder.width
         if not self._network.encoder.reads_spellings or len(words) > room // 4:
-            return self._encoded(lexicon)
+            return self.fresh_input_vectors(lexicon)
         found = {word: self._remembered.get(word) for word in words}
         if new := [place for place, word in enumerate(words) if found[word] is None]:
             fresh = Lexicon([words[place] for place in new], lexicon.ids[new])
-            found.update(zip(fresh.words, self._encoded(fresh), strict=True))
+            found.update(zip(fresh.words, self.fresh_input_vectors(fresh), strict=True))
             if len(self._remembered) + len(new) > room:
                 self._remembered.clear()
             self._remembered.update(found)
         return np.array([found[word] for word in words])
 
-    def _encoded(self, lexicon: Lexicon) -> np.ndarray:
+    def fresh_input_vectors(self, lexicon: Lexicon) -> np.ndarray:
         def plan(words: np.ndarray) -> tuple[Feed]:
             return (self._network.encoder.plan(words, lexicon),)
 

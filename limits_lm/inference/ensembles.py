@@ -12,7 +12,7 @@ import numpy as np
 from limits_lm.errors import UserError
 from limits_lm.inference.arguments import model_names, several
 from limits_lm.inference.loading import load
-from limits_lm.inference.locating import Member, is_named, locate, model_checksum, write_members
+from limits_lm.inference.locating import Member, is_named, locate, model_checksum, name_to_store, write_members
 from limits_lm.inference.perplexity import perplexity, text_logprobs
 from limits_lm.inference.results import EnsembleWeights
 from limits_lm.inference.sharing import Sharing, mean_shares, union_of
@@ -93,7 +93,7 @@ def _proportions(weights: Iterable[float], members: int) -> list[float]:
 
 
 def _reference(name: PathLike, place: Path, home: Path) -> str:
-    return str(name) if is_named(name) else Path(os.path.relpath(place.resolve(), home.resolve())).as_posix()
+    return name_to_store(name) if is_named(name) else Path(os.path.relpath(place.resolve(), home.resolve())).as_posix()
 
 
 def _fitted(logprobs: np.ndarray) -> EnsembleWeights:

@@ -14,12 +14,23 @@ from limits_lm.storage.outputs import PathLike
 from limits_lm.text.records import HUB
 
 BUILTIN = "builtin"
+BUILTIN_EDITIONS = "builtin@1", "builtin@2"  # the earlier ones stay, because users' ensembles and runs refer to them
 MEMBERS_FILE = "members.json"
 
 
 def is_named(model: PathLike) -> bool:
     """Whether it is found by name on any machine. A folder called `builtin` is written `./builtin`."""
-    return isinstance(model, str) and (model == BUILTIN or model.startswith(HUB))
+    return isinstance(model, str) and (model in (BUILTIN, *BUILTIN_EDITIONS) or model.startswith(HUB))
+
+
+def name_to_store(model: PathLike) -> str:
+    """What `builtin` means changes with the release, so a file names its edition."""
+    return BUILTIN_EDITIONS[-1] if model == BUILTIN else str(model)
+
+
+def name_from_store(name: str) -> str:
+    """A file that names no edition was written when there was only the first."""
+    return BUILTIN_EDITIONS[0] if name == BUILTIN else name
 
 
 def locate(model: PathLike) -> Path:
@@ -29,8 +40,8 @@ def locate(model: PathLike) -> Path:
         if not path.exists():
             raise UserError(f"no model at {model}; give a bundle, a run, an ARPA file, {BUILTIN} or {HUB}owner/name")
         return path
-    if model == BUILTIN:
-        return Path(__file__).parents[1] / BUILTIN
+    if (edition := name_to_store(model)) in BUILTIN_EDITIONS:
+        return Path(__file__).parents[1].joinpath(*edition.split("@"))
     if not (hub := re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@(.+))?", os.fspath(model))):
         raise UserError(f"{model} is not of the form {HUB}OWNER/NAME[@REVISION]")
     import huggingface_hub
@@ -51,7 +62,9 @@ class Member(NamedTuple):
     checksum: str | None = None  # version 1 ensembles have none
 
     def name(self, ensemble: Path) -> str:
-        return self.model if is_named(self.model) else os.path.normpath(ensemble.resolve() / self.model)
+        if is_named(self.model):
+            return name_from_store(self.model)
+        return os.path.normpath(ensemble.resolve() / self.model)
 
     def check(self, place: Path, ensemble: Path) -> None:
         if self.checksum not in (None, model_checksum(place)):

@@ -21,7 +21,7 @@ from limits_lm.storage.bundles import CONFIG_FILE, save_weights
 from limits_lm.storage.manifest import write_json
 from limits_lm.storage.pieces import Source
 from limits_lm.text.spelling import Lexicon
-from limits_lm.text.vocabulary import Encoded, Vocabulary, as_targets
+from limits_lm.text.vocabulary import UNKNOWN_ID, Encoded, Vocabulary, as_targets
 
 _TOKENS_A_TRIE = 1 << 15
 _SEQUENCES_A_DEVICE = 64  # fewer are not worth a device of their own
@@ -184,7 +184,18 @@ class NeuralScorer(Scorer):
     @functools.cached_property
     def unit_vectors(self) -> np.ndarray:
         """Of the whole vocabulary."""
-        vectors = self._engine.input_vectors(self.vocabulary.lexicon)
+        return self._unit_vectors(self.vocabulary.lexicon)
+
+    @functools.cached_property
+    def unit_vectors_as_unknown(self) -> np.ndarray:
+        """Of the whole vocabulary, had each word only its spelling and the table's row for `<UNK>`."""
+        if not self.blueprint.network.encoder.tables():
+            return self.unit_vectors
+        lexicon = self.vocabulary.lexicon
+        return self._unit_vectors(Lexicon(lexicon.words, np.full_like(lexicon.ids, UNKNOWN_ID)))
+
+    def _unit_vectors(self, lexicon: Lexicon) -> np.ndarray:
+        vectors = self._engine.fresh_input_vectors(lexicon)
         vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None] + 1e-12
         return vectors
 

@@ -10,6 +10,7 @@ import jax
 
 from limits_lm.config import DEFAULT_PRESET, Settings, preset_settings, toml_settings
 from limits_lm.errors import UserError
+from limits_lm.inference.locating import BUILTIN, BUILTIN_EDITIONS, name_from_store, name_to_store
 from limits_lm.inference.neural_loading import StoredModel, stored_config
 from limits_lm.nn.config import Config
 from limits_lm.storage.locks import locked
@@ -101,9 +102,17 @@ def open_run(path: Path, corpus: Corpus, request: Request) -> Iterator[Run]:
 
         manifest = hosts.on_leader(claim)
         config, training = _same_run(path, manifest, corpus, request), manifest["training"]
-        budget, origin = request.budget or Budget(**training["budget"]), request.init_from or training["init_from"]
+        budget, origin = request.budget or Budget(**training["budget"]), _origin(training["init_from"], request)
         vocabulary = Vocabulary.load(path) if origin else corpus.vocabulary
         yield Run(path, manifest, config, vocabulary, budget, training["seed"], training["streams"], origin)
+
+
+def _origin(recorded: str | None, request: Request) -> PathLike | None:
+    """The same command resumes a run after an upgrade, so `builtin` means the edition that the run began with."""
+    origin = recorded and name_from_store(recorded)
+    if request.init_from is None or (request.init_from == BUILTIN and origin in BUILTIN_EDITIONS):
+        return origin
+    return request.init_from
 
 
 def _create(path: Path, corpus: Corpus, request: Request) -> None:
@@ -130,7 +139,7 @@ def _create(path: Path, corpus: Corpus, request: Request) -> None:
         "seed": request.seed or 0,
         "streams": streams,
         "budget": asdict(request.budget or Budget("epochs", config.train.epochs)),
-        "init_from": None if request.init_from is None else str(request.init_from),
+        "init_from": None if request.init_from is None else name_to_store(request.init_from),
     }
     with new_folder(path) as folder:
         vocabulary.save(folder)
@@ -151,8 +160,9 @@ def _same_run(path: Path, manifest: Manifest, corpus: Corpus, request: Request) 
     differences = differences or [phrase for key, phrase in config.differences(asked).items() if key not in free]
     if request.seed not in (None, training["seed"]):
         differences.append(f"seed is {training['seed']}, not {request.seed}")
-    if request.init_from is not None and Path(request.init_from) != Path(training["init_from"] or ""):
-        differences.append(f"starting point is {training['init_from'] or 'random weights'}, not {request.init_from}")
+    began, origin = training["init_from"] or "", _origin(training["init_from"], request)
+    if origin is not None and Path(origin) not in map(Path, (began, name_from_store(began))):
+        differences.append(f"starting point is {began or 'random weights'}, not {origin}")
     if differences:
         raise UserError(f"cannot resume {path}: its {'; its '.join(differences[:6])}. Use another --out for a new run")
     return config.model_copy(update={"train": asked.train})

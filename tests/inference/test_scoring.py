@@ -178,6 +178,15 @@ def test_neighbours_of_any_string_and_layer_states(model, trigram, tmp_path):
         limits_lm.load(trigram).neighbors("dog")
 
 
+def test_beside_a_table_an_unseen_word_finds_neighbours_by_its_spelling_and_later_scores_are_unchanged():
+    model = limits_lm.load("builtin")
+    assert model.neighbors("goverment", 1)["words"] == ["government"]
+    assert "look" in model.neighbors("looooook", 3)["words"]
+    assert "bar" not in model.neighbors("war")["words"], "a known word is still compared by its meaning"
+    used, fresh = (own.score(["The war is over."])[0].logprob_nats for own in (model, limits_lm.load("builtin")))
+    assert used == pytest.approx(fresh, abs=1e-4)
+
+
 def test_evaluation_on_two_devices(model, run, tmp_path):
     (tmp_path / "text.txt").write_text("\n".join(toy_sentences(700, 4)), "utf-8")
     result = json.loads(cli("eval", run, tmp_path / "text.txt", "--json", JAX_NUM_CPU_DEVICES="2").stdout)

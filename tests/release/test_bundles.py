@@ -82,10 +82,11 @@ def test_cnn_softmax_vectors_are_computed_once_a_model(tmp_path, monkeypatch):
     assert len(model.vocabulary) <= sum(sizes) < 2 * len(model.vocabulary)
 
 
-def test_the_builtin_model_is_small_and_sound():
-    assert sum(path.stat().st_size for path in locate("builtin").iterdir()) <= 5_000_000
-    assert limits_lm.verify("builtin")["sentences"] == 3
-    good, bad = limits_lm.load("builtin").score(
+@pytest.mark.parametrize("name", ["builtin", "builtin@1"])
+def test_the_builtin_model_is_small_and_sound(name):
+    assert sum(path.stat().st_size for path in locate(name).iterdir()) <= 5_000_000
+    assert limits_lm.verify(name)["sentences"] == 3
+    good, bad = limits_lm.load(name).score(
         ["The Congress has passed the bill.", "Passed the has bill Congress the."], raw=True
     )
     assert good.perplexity < bad.perplexity / 5

@@ -142,6 +142,10 @@ class RemoteScorer(Scorer):
     def unit_vectors(self) -> np.ndarray:
         return self._call("read", "unit_vectors")
 
+    @functools.cached_property
+    def unit_vectors_as_unknown(self) -> np.ndarray:
+        return self._call("read", "unit_vectors_as_unknown")
+
 
 def _stop(helper: subprocess.Popen[bytes], owner: int) -> None:
     if os.getpid() == owner:  # and not a further fork

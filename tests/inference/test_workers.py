@@ -27,7 +27,7 @@ def inherited(_):
 
 def loaded_here(path):
     model = limits_lm.load(path)
-    return model.neighbors("dog")["cosines"][0], model.embed(LINES)[0]["layers"].sum()
+    return *(model.neighbors(word)["cosines"][0] for word in ("dog", "doggy")), model.embed(LINES)[0]["layers"].sum()
 
 
 if __name__ == "__main__":

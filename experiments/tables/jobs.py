@@ -68,10 +68,10 @@ def _tuned(settings: dict[str, Any]) -> Job:
     return _fast({"core.cells": 512, "core.width": 128, "core.dropout": 0.15} | settings, epochs=1, table="checks")
 
 
-def _quick(settings: dict[str, Any], **rest: Any) -> Job:
-    """The whole recipe of `fast`, target sampling included, for one epoch of a small core."""
+def _quick(settings: dict[str, Any], epochs: float = 1, **rest: Any) -> Job:
+    """The whole recipe of `fast`, target sampling included, with a small core."""
     samples = {} if settings.get("head.kind") == "char-lstm" else {"head.samples": 1024}
-    return Job("fast", _SMALL_CORE | {"core.dropout": 0} | samples | settings, epochs=1, table="checks", **rest)
+    return Job("fast", _SMALL_CORE | {"core.dropout": 0} | samples | settings, epochs, table="checks", **rest)
 
 
 _SMALL_CORE: dict[str, Any] = {"core.cells": 256, "core.width": 128}
@@ -126,6 +126,7 @@ MINI = Scale(
         ),
         "quick-char-lstm": _quick(
             _SMALL_CNN | FROZEN | {"head.kind": "char-lstm", "head.speller_cells": 256},
+            epochs=0.75,
             init_from="quick-cnn-inputs",
             sample=0.003,
         ),

@@ -231,7 +231,7 @@ PENN_TREEBANK["penn-treebank-24-epochs"] = _fast(_WORD_INPUTS | _LONG, epochs=24
 
 # The two differ only in their inputs, so neither spells its outputs as the default would.
 RUSSIAN = {
-    name: Job("fast", _SMALL_CORE | {"head.vectors": "table"} | inputs, epochs=5, table="russian")
+    name: Job("fast", _SMALL_CORE | {"head.vectors": "table"} | inputs, epochs=3, table="russian")
     for name, inputs in {
         "russian-word-inputs": {"encoder.kind": "word"},
         "russian-cnn-inputs": _SMALL_CNN | {"char_cnn.symbols": "letters"},

@@ -95,10 +95,13 @@ class Network(Part):
 class Blueprint:
     """A network without values. It plans on the host, knows its weights' names and shapes, and binds values to them."""
 
-    def __init__(self, config: Config, counts: np.ndarray, dtype: str = "float32") -> None:
+    def __init__(
+        self, config: Config, counts: np.ndarray, dtype: str = "float32", new_counts: np.ndarray | None = None
+    ) -> None:
         bound = config.train.table_init
         self.config, self.dtype = config, dtype
-        self.context = Context(counts, Matmul(dtype), Init(bound) if bound else with_variance(1 / len(counts)))
+        table_init = Init(bound) if bound else with_variance(1 / len(counts))
+        self.context = Context(counts, Matmul(dtype), table_init, new_counts)
         self._unbound = Network(config, self.context)
         self.network = network = self._unbound.bind({}, mutable="params").set_up_all()
         self.dense = network.declared()

@@ -34,15 +34,19 @@ def _misfits(origin: Config, config: Config, section: str) -> list[str]:
     return [phrase for key, phrase in origin.differences(config).items() if key in fixed]
 
 
+def counts_in(corpus: Corpus, vocabulary: Vocabulary) -> np.ndarray:
+    """Of each word of a vocabulary that need not be the corpus's own, in the training text."""
+    ids, blocks = vocabulary.lexicon_of(corpus.lexicon.words).ids, corpus.splits["train"].blocks(1 << 22)
+    return np.asarray(sum(np.bincount(ids[block], minlength=len(vocabulary)) for block in blocks))
+
+
 def tuned(origin: StoredModel, config: Config, corpus: Corpus) -> tuple[Config, Vocabulary]:
     """The settings and the vocabulary of the new run. The head may change; what lies under it may not."""
     old_config, old = origin.blueprint.config, origin.vocabulary
     if misfits := _misfits(old_config, config, "encoder") + _misfits(old_config, config, "core"):
         raise UserError(f"the --init-from model does not fit these settings: its {'; its '.join(misfits)}")
     union = Vocabulary(old.words + [word for word in corpus.vocabulary.words if word not in old.index])
-    ids = union.lexicon_of(corpus.lexicon.words).ids
-    counts = sum(np.bincount(ids[block], minlength=len(union)) for block in corpus.splits["train"].blocks(1 << 22))
-    union.counts = np.asarray(counts)
+    union.counts = counts_in(corpus, union)
     log.info("the model keeps its %s words, and gains %s", f"{len(old):,}", f"{len(union) - len(old):,}")
     if config.head.ranks_words and type(config.head) is type(old_config.head):
         union.counts[: len(old)] = old.counts

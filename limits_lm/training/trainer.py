@@ -26,7 +26,7 @@ from limits_lm.storage.pieces import Source
 from limits_lm.text.corpus import Corpus
 from limits_lm.training import hosts
 from limits_lm.training.feeding import DevicePlan, Feeder, Text, step_feed
-from limits_lm.training.fine_tuning import carried_weights, read_origin
+from limits_lm.training.fine_tuning import carried_weights, counts_in, read_origin
 from limits_lm.training.runs import Run
 from limits_lm.training.step import Report, Shares, Step
 
@@ -44,7 +44,8 @@ class Trainer:
     def __init__(self, run: Run, corpus: Corpus) -> None:
         config, counts, count = run.config, run.vocabulary.counts, jax.device_count()
         self.run, self.corpus, self.checkpoints = run, corpus, Checkpoints(run.path)
-        self.blueprint = Blueprint(config, counts, runtime.matmul_dtype(config.train.precision))
+        new_counts = counts_in(corpus, run.vocabulary) if run.init_from else None
+        self.blueprint = Blueprint(config, counts, runtime.matmul_dtype(config.train.precision), new_counts)
         if remark := self.blueprint.network.head.remark():
             log.info("%s", remark)
         text = training_text(corpus, run)

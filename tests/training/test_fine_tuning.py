@@ -3,6 +3,9 @@ import pytest
 
 import limits_lm
 from limits_lm import UserError
+from limits_lm.text.corpus import Corpus
+from limits_lm.training.runs import Request, open_run
+from limits_lm.training.trainer import Trainer
 from tests.helpers import last_arrays, toy_sentences
 from tests.training.test_runs import prepared, train
 
@@ -18,6 +21,16 @@ def test_the_builtin_model_keeps_its_words_learns_the_new_text_and_still_scores_
     assert tuned.evaluate(old)["bits_per_byte"] < 1.5 * original.evaluate(old)["bits_per_byte"]
     new = toy_sentences(50, 1)
     assert tuned.evaluate(new)["bits_per_byte"] < 0.7 * original.evaluate(new)["bits_per_byte"]
+
+
+def test_target_sampling_expects_a_word_as_often_as_the_new_text_brings_it(corpus, tmp_path):
+    with open_run(tmp_path / "run", Corpus(corpus), Request(None, {}, None, None, "builtin")) as run:
+        feeder = Trainer(run, Corpus(corpus)).feeder
+    heads = [feeder.plan(step)[0].batches[0][0].head for step in range(20)]
+    for word in run.vocabulary.lookup(["café", "dogs", "naïve"]):  # common here, and rare or absent in the old text
+        seen = np.mean([word in head.noise for head in heads])
+        (expected,) = np.exp(heads[0].log_expected_counts[len(heads[0].targets) :][heads[0].noise == word])
+        assert expected == pytest.approx(seen, abs=0.1)
 
 
 @pytest.mark.parametrize("head", ["importance", "hierarchical", "adaptive"])

@@ -5,7 +5,7 @@ Shapes are in names: N is the tokens of a batch, and K the noise words.
 
 import abc
 import math
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,6 +37,7 @@ class Objective(Spec):
     """How a softmax is trained."""
 
     default_kind = "importance"
+    noise_is_text: ClassVar[bool] = False  # its sampler then needs the counts of the very text that is being read
 
     unigram_bias: Annotated[bool, "Starts the output bias at the words' log frequencies."] = False
 

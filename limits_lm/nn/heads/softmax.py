@@ -58,10 +58,9 @@ class SoftmaxHead(Head):
         spec, context = self.spec, self.context
         self.vectors = spec.vectors.build(self.width, context)
         linen.share_scope(self, self.vectors)  # their weights are stored as the head's own
-        self.objective, self.sampler = (
-            spec.objective,
-            context.once(spec, lambda: spec.objective.sampler(context.counts)),
-        )
+        new_counts = context.new_counts if spec.objective.noise_is_text else None
+        counts = context.counts if new_counts is None else new_counts
+        self.objective, self.sampler = spec.objective, context.once(spec, lambda: spec.objective.sampler(counts))
         if self.sampler and 2 * self.sampler.samples > context.words:  # drawing them would cost more than it saves
             self.objective, self.sampler = Full(unigram_bias=spec.objective.unigram_bias), None
 

@@ -21,6 +21,7 @@ class Target(Full):
     """Target sampling: a softmax over the words of the surrounding steps' text."""
 
     kind = "target"
+    noise_is_text = True
 
     samples: Annotated[PositiveInt, "Distinct noise words in a step."] = 8192
 

@@ -75,7 +75,7 @@ def _quick(settings: dict[str, Any], epochs: float = 1, **rest: Any) -> Job:
 
 
 _SMALL_CORE: dict[str, Any] = {"core.cells": 256, "core.width": 128}
-_SMALL_CNN = {
+_SMALL_CNN: dict[str, Any] = {
     "encoder.kind": "char-cnn",
     "char_cnn.filters": [[1, 16], [2, 32], [3, 48], [4, 64], [5, 96], [6, 128]],
     "char_cnn.highways": 1,
@@ -230,11 +230,12 @@ _LONG = {
 PENN_TREEBANK["penn-treebank-24-epochs"] = _fast(_WORD_INPUTS | _LONG, epochs=24, table="penn-treebank")
 
 # The two differ only in their inputs, so neither spells its outputs as the default would.
+_RUSSIAN_INPUTS: dict[str, dict[str, Any]] = {
+    "russian-word-inputs": {"encoder.kind": "word"},
+    "russian-cnn-inputs": _SMALL_CNN | {"char_cnn.symbols": "letters"},
+}
 RUSSIAN = {
     name: Job("fast", _SMALL_CORE | {"head.vectors": "table"} | inputs, epochs=3, table="russian")
-    for name, inputs in {
-        "russian-word-inputs": {"encoder.kind": "word"},
-        "russian-cnn-inputs": _SMALL_CNN | {"char_cnn.symbols": "letters"},
-    }.items()
+    for name, inputs in _RUSSIAN_INPUTS.items()
 }
 SCALES = {"mini": MINI, "paper": PAPER}

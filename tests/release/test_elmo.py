@@ -47,9 +47,9 @@ def test_vectors_are_bilm_tfs_whatever_the_neighbours_and_each_word_is_spelled_o
     imported, oracle, tmp_path, monkeypatch
 ):
     model, expected = limits_lm.load(imported), arrays(oracle / "expected.hdf5")
-    spelled, encoded = [], Engine._encoded
+    spelled, encoded = [], Engine.fresh_input_vectors
     monkeypatch.setattr(
-        Engine, "_encoded", lambda self, lexicon: spelled.extend(lexicon.words) or encoded(self, lexicon)
+        Engine, "fresh_input_vectors", lambda self, lexicon: spelled.extend(lexicon.words) or encoded(self, lexicon)
     )
     written = model.embed_file(oracle / "text.txt", tmp_path / "all.hdf5")
     assert_same(arrays(tmp_path / "all.hdf5"), expected, 1e-4)

@@ -52,6 +52,9 @@ class TrainConfig(Section):
     table_init: Annotated[
         PositiveFloat | None, "Word vectors start uniform within this bound. By default it is √(3 / words)."
     ] = None
+    table_guess: Annotated[
+        NonNegativeFloat, "Adds a guess of about this length to each first word vector, from its contexts and spelling."
+    ] = 0.0
     schedule: Annotated[
         Literal["constant", "linear"], "A linear schedule warms up for 20 steps, and ends the budget at zero."
     ] = "constant"

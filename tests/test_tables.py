@@ -62,7 +62,8 @@ def test_every_job_is_recorded_as_it_is_defined():
         if job.preset:
             tokens, words = sizes.get(name, (6_473_794, 57_825))
             preset, budget = preset_settings(job.preset, tokens), Budget("epochs", job.epochs)
-            defined = fitted_config(preset, job.settings, tokens=tokens, words=words, budget=budget)
+            earlier = job.init_from and config_from(read(RECORDED / f"jobs/{job.init_from}.json")["config"]).flat()
+            defined = fitted_config(preset, job.settings, tokens=tokens, words=words, budget=budget, earlier=earlier)
             assert not config_from(result["config"]).differences(defined), name
     for name, (members, fitted) in jobs.ensembles(jobs.MINI).items():
         result = read(RECORDED / f"jobs/{name}.json")

@@ -13,7 +13,7 @@ from experiments import harness
 from experiments.harness import Row, command
 from limits_lm.text.corpus import Corpus
 
-SHORT_EPOCHS = 0.5  # chosen on validation text
+SHORT_EPOCHS = 0.32  # chosen on validation text
 SMALL_STEP = {"core.cells": 512, "core.width": 128, "head.samples": 1024}  # the baseline's sizes
 
 

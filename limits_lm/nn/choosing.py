@@ -26,6 +26,7 @@ def ineffective(config: Config) -> dict[str, str]:
             any(weight.init is blueprint.context.table_init for weight in blueprint.declared.values()),
             "a part that has a vector for each word",
         ),
+        "train.table_guess": (bool(blueprint.word_vector_tables()), "a table with a vector for each word"),
         "train.reset_state": (not config.must_reset_state, "a core that can carry its state between sentences"),
         "core.width": (
             width in (blueprint.network.encoder.width, config.core.output_width),

@@ -1,7 +1,7 @@
 """An encoder, a core and a head, joined."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -96,12 +96,16 @@ class Blueprint:
     """A network without values. It plans on the host, knows its weights' names and shapes, and binds values to them."""
 
     def __init__(
-        self, config: Config, counts: np.ndarray, dtype: str = "float32", new_counts: np.ndarray | None = None
+        self,
+        config: Config,
+        counts: np.ndarray,
+        dtype: str = "float32",
+        count_new_text: Callable[[], np.ndarray] | None = None,
     ) -> None:
         bound = config.train.table_init
         self.config, self.dtype = config, dtype
         table_init = Init(bound) if bound else with_variance(1 / len(counts))
-        self.context = Context(counts, Matmul(dtype), table_init, new_counts)
+        self.context = Context(counts, Matmul(dtype), table_init, count_new_text)
         self._unbound = Network(config, self.context)
         self.network = network = self._unbound.bind({}, mutable="params").set_up_all()
         self.dense = network.declared()
@@ -116,6 +120,10 @@ class Blueprint:
         self.start = self.named_state(START_STATE, self.stream_state)
         self.declared = learned | {name: Declared(leaf.shape) for name, leaf in self.start.items()}
         self.shapes = {name: weight.shape for name, weight in self.declared.items()}
+
+    def word_vector_tables(self) -> list[str]:
+        """Those with a row for each word, which start as word vectors do."""
+        return [name for name, table in self.tables.items() if table.by_word and table.init is self.context.table_init]
 
     def bind(self, weights: Mapping[str, Array]) -> Network:
         """The network with its dense weights. Tables reach it as looked-up rows."""

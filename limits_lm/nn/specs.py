@@ -51,7 +51,7 @@ class Context:
     counts: np.ndarray  # of each word, in the training text
     matmul: Matmul
     table_init: Init
-    new_counts: np.ndarray | None = None  # in fine-tuning, those in the new text alone
+    count_new_text: Callable[[], np.ndarray] | None = None  # in fine-tuning; it reads the whole of that text
     _made: dict[Hashable, Any] = field(default_factory=dict)
 
     @property

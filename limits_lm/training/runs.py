@@ -101,8 +101,9 @@ def open_run(path: Path, corpus: Corpus, request: Request) -> Iterator[Run]:
             return manifest
 
         manifest = hosts.on_leader(claim)
-        config, training = _same_run(path, manifest, corpus, request), manifest["training"]
+        training = manifest["training"]
         budget, origin = request.budget or Budget(**training["budget"]), _origin(training["init_from"], request)
+        config = _same_run(path, manifest, corpus, request, origin)
         vocabulary = Vocabulary.load(path) if origin else corpus.vocabulary
         yield Run(path, manifest, config, vocabulary, budget, training["seed"], training["streams"], origin)
 
@@ -147,7 +148,7 @@ def _create(path: Path, corpus: Corpus, request: Request) -> None:
         write_manifest(folder, "run", fields | {"files": list_files(folder)})
 
 
-def _same_run(path: Path, manifest: Manifest, corpus: Corpus, request: Request) -> Config:
+def _same_run(path: Path, manifest: Manifest, corpus: Corpus, request: Request, origin: PathLike | None) -> Config:
     config, training = stored_config(path, manifest), manifest["training"]
     checksums = corpus.description()["checksums"]
     differences = [
@@ -160,7 +161,7 @@ def _same_run(path: Path, manifest: Manifest, corpus: Corpus, request: Request) 
     differences = differences or [phrase for key, phrase in config.differences(asked).items() if key not in free]
     if request.seed not in (None, training["seed"]):
         differences.append(f"seed is {training['seed']}, not {request.seed}")
-    began, origin = training["init_from"] or "", _origin(training["init_from"], request)
+    began = training["init_from"] or ""
     if origin is not None and Path(origin) not in map(Path, (began, name_from_store(began))):
         differences.append(f"starting point is {began or 'random weights'}, not {origin}")
     if differences:

@@ -23,6 +23,7 @@ _WEIGHTS_A_CORPUS_TOKEN = 2.5  # a core with more only learns the text by heart
 _SHARE_OF_MATRIX_RATE = 0.35  # what a training step reaches, about
 _MOST_DROPOUT, _MOST_DECAY_AN_EPOCH = 0.5, 0.3
 _TOKENS_A_WORD = 50  # with fewer, as where words inflect, spelling the outputs is worth its time
+_GUESS_LENGTH, _MOST_TOKENS_TO_GUESS_FROM = 4, 30_000_000  # a longer epoch forgets how it began
 
 
 class Size(NamedTuple):
@@ -95,6 +96,7 @@ def fitted_settings(corpus_tokens: int, words: int, budget: Budget | None, own_t
         "core.dropout": dropout,
         "train.table_decay": round(decay_an_epoch / math.ceil(corpus_tokens / a_step), 5),
         "head.vectors": "table+cnn" if corpus_tokens < _TOKENS_A_WORD * words else "table",
+        "train.table_guess": _GUESS_LENGTH if corpus_tokens < _MOST_TOKENS_TO_GUESS_FROM else 0,
         "char_cnn.symbols": "letters",  # not in the preset, so that a run that began with bytes keeps them
     }
 

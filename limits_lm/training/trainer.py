@@ -44,8 +44,8 @@ class Trainer:
     def __init__(self, run: Run, corpus: Corpus) -> None:
         config, counts, count = run.config, run.vocabulary.counts, jax.device_count()
         self.run, self.corpus, self.checkpoints = run, corpus, Checkpoints(run.path)
-        new_counts = counts_in(corpus, run.vocabulary) if run.init_from else None
-        self.blueprint = Blueprint(config, counts, runtime.matmul_dtype(config.train.precision), new_counts)
+        count_new_text = functools.partial(counts_in, corpus, run.vocabulary) if run.init_from else None
+        self.blueprint = Blueprint(config, counts, runtime.matmul_dtype(config.train.precision), count_new_text)
         if remark := self.blueprint.network.head.remark():
             log.info("%s", remark)
         text = training_text(corpus, run)
@@ -61,15 +61,19 @@ class Trainer:
         self._last_report: Report | None = None
         with runtime.making_weights():
             steps = hosts.on_leader(self.checkpoints.steps)
-            self._restore(steps) if steps else hosts.on_each(self._start)
+            self._restore(steps) if steps else hosts.on_each(functools.partial(self._start, text))
 
     def _place(self, arrays: Mapping[str, Source]) -> None:
         self._shares.clear()
         for name, dealing in self._dealings.items():
             self._shares[name] = dealing.place(arrays[name], donatable=True)
 
-    def _start(self) -> None:
+    def _start(self, text: Text) -> None:
         run, initial = self.run, self.blueprint.initial_weights(self.run.seed)
+        if run.config.train.table_guess:
+            from limits_lm.training.guessing import with_guesses  # SciPy is slow to import
+
+            initial = with_guesses(initial, self.blueprint, text, run.vocabulary, run.seed)
 
         def start_from(origin: StoredModel) -> None:
             self._place(self._step.initial_arrays(carried_weights(origin, self.blueprint, run.vocabulary, initial)))

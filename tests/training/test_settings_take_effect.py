@@ -35,7 +35,8 @@ OTHER_VALUES = {
     "train.precision": "bfloat16",
     "train.schedule": "constant",
 }
-OF_THE_RUN = {"train.batch", "train.epochs"}  # they size the run and not the step; test_runs.py has them
+# These size or start the run, and leave the step alone. test_runs.py and test_guessing.py have them.
+OF_THE_RUN = {"train.batch", "train.epochs", "train.table_guess"}
 
 
 def other_value(key, value):
@@ -87,6 +88,7 @@ def test_every_training_setting_changes_the_step():
         ({"encoder.kind": "tied", "train.input_gradient_scale": 2}, "an untied input table"),
         ({"encoder.kind": "char-cnn", "head.kind": "adaptive", "train.table_rate": 1}, "a part that has a table"),
         ({"encoder.kind": "char-cnn", "head.kind": "cnn", "train.table_init": 1}, "a vector for each word"),
+        ({"encoder.kind": "char-cnn", "head.kind": "adaptive", "train.table_guess": 1}, "a table with a vector"),
         ({"encoder.kind": "tied", "core.projection": False, "core.width": 8}, "a projection"),
     ],
     ids=str,

@@ -16,7 +16,7 @@ from limits_lm.nn.arithmetic import EXCLUDED, LOGITS_A_PIECE, blocked_log_sum_ex
 from limits_lm.nn.encoders.base import Encoder
 from limits_lm.nn.feeds import Feed
 from limits_lm.nn.heads.base import WORD_VECTORS, Head, HeadSpec, Output
-from limits_lm.nn.heads.noise import Draw, TargetsNearby
+from limits_lm.nn.heads.noise import Draw, Noise, TargetsNearby
 from limits_lm.nn.heads.objectives import Full, Objective, Words
 from limits_lm.nn.heads.vectors import VECTORS, VectorsSpec
 from limits_lm.nn.specs import Context, register
@@ -58,9 +58,7 @@ class SoftmaxHead(Head):
         spec, context = self.spec, self.context
         self.vectors = spec.vectors.build(self.width, context)
         linen.share_scope(self, self.vectors)  # their weights are stored as the head's own
-        new_counts = context.new_counts if spec.objective.noise_is_text else None
-        counts = context.counts if new_counts is None else new_counts
-        self.objective, self.sampler = spec.objective, context.once(spec, lambda: spec.objective.sampler(counts))
+        self.objective, self.sampler = spec.objective, context.once(spec, self._new_sampler)
         if self.sampler and 2 * self.sampler.samples > context.words:  # drawing them would cost more than it saves
             self.objective, self.sampler = Full(unigram_bias=spec.objective.unigram_bias), None
 
@@ -90,6 +88,13 @@ class SoftmaxHead(Head):
         return output.owners.columns(lambda hidden: matmul(hidden, vectors.T) + bias, hidden, self.context.words)
 
     # What follows prepares the tables and feeds of the methods above.
+
+    @linen.nowrap
+    def _new_sampler(self) -> Noise | None:
+        objective, count_new_text = self.spec.objective, self.context.count_new_text
+        return objective.sampler(
+            count_new_text() if count_new_text and objective.noise_is_text else self.context.counts
+        )
 
     def tables(self) -> list[Table]:
         centre = self.context.once(

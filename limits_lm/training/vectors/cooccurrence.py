@@ -27,8 +27,8 @@ def cooccurrences(windows: Windows, rng: np.random.Generator) -> scipy.sparse.cs
 
 def positive_pmi(counts: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
     pairs, totals = counts.tocoo(), counts.sum(axis=1)
-    contexts = totals**_CONTEXT_POWER / (totals**_CONTEXT_POWER).sum()
-    pmi = np.log(pairs.data / totals[pairs.row] / contexts[pairs.col]).astype(np.float32)
+    contexts = counts.sum(axis=0) ** _CONTEXT_POWER
+    pmi = np.log(pairs.data / totals[pairs.row] / contexts[pairs.col] * contexts.sum()).astype(np.float32)
     return scipy.sparse.csr_array((pmi[pmi > 0], (pairs.row[pmi > 0], pairs.col[pmi > 0])), counts.shape)
 
 

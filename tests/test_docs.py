@@ -35,7 +35,7 @@ def write_book(path):
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
 )
 def test_examples_run(page, tmp_path, request):
-    if page.name == "README.md":
+    if page.name in ("README.md", "tutorial.md"):  # they train the default model on a book
         request.getfixturevalue("users_compiler")
     for seed, (name, count) in enumerate({"train": 300, "valid": 40, "test": 40, "new": 100}.items()):
         (tmp_path / f"{name}.txt").write_text("\n".join(toy_sentences(count, seed)), "utf-8")

@@ -23,7 +23,8 @@ OBJECTIVES: list[dict[str, Any]] = [
 
 
 def measure(settings: dict[str, Any], data: Path, run: Path, epochs: float, lines: list[str]) -> Row:
-    seconds, model = limits_lm.train(data, run, overrides=settings, epochs=epochs)["seconds"], limits_lm.load(run)
+    from_random = settings | {"train.table_guess": 0}  # so that all that the model knows comes from its objective
+    seconds, model = limits_lm.train(data, run, overrides=from_random, epochs=epochs)["seconds"], limits_lm.load(run)
     exact, quick = (
         np.concatenate([score.token_logprobs_nats for score in model.score(lines, unknown="class", unnormalized=skip)])
         for skip in (False, True)

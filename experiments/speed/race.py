@@ -20,7 +20,8 @@ SMALL_STEP = {"core.cells": 512, "core.width": 128, "head.samples": 1024}  # the
 def trained(name: str, data: Path, held_out: Path, run: Path, *flags: object) -> Row:
     done = command("train", "--data", data, "--out", run, *flags, XDG_CACHE_HOME=f"{run}-cache")
     model = limits_lm.load(run)
-    row = {"run": name, "seconds": done.seconds, "valid": model.evaluate_file(held_out / "valid.txt")["perplexity"]}
+    row: Row = {"run": name, "seconds": done.seconds, "tokens read": harness.metrics(run)[-1]["tokens"]}
+    row["valid"] = model.evaluate_file(held_out / "valid.txt")["perplexity"]
     for column, carry in (("test", False), ("test, state carried", True)):
         row[column] = model.evaluate_file(held_out / "test.txt", carry_state=carry)["perplexity"]
     print(row, flush=True)

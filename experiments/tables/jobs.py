@@ -8,7 +8,7 @@ FIVE_GRAM, BEST_ENSEMBLE = "kneser-ney-5", "ensemble-best"
 RAW_CHAR_LSTM = 49.0  # the paper's perplexity before renormalising
 TARGETS = {"fast-4-epochs": 85.0, BEST_ENSEMBLE: 78.0, "penn-treebank": 92.3, "penn-treebank-24-epochs": 70.0}
 FROZEN = {"encoder.rate_scale": 0, "core.rate_scale": 0}
-_RANDOM_START = {"train.table_guess": 0}  # as in the paper
+_RANDOM_START = {"train.table_guess": 0}  # as in the paper, even in a short run
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,13 @@ def _new_head(settings: dict[str, Any], **rest: Any) -> Job:
 
 def _fast(settings: dict[str, Any], **rest: Any) -> Job:
     """The optimiser of `fast`, with the paper's importance sampling and no table decay."""
-    plain = {"head.objective": "importance", "head.samples": 512, "train.table_decay": 0}
-    return Job("fast", plain | _RANDOM_START | settings, **rest)
+    return Job("fast", {"head.objective": "importance", "head.samples": 512, "train.table_decay": 0} | settings, **rest)
 
 
 def _tuned(settings: dict[str, Any]) -> Job:
     """The sizes of `small` with the optimiser of `fast`, to tell a model's faults from a recipe's."""
-    return _fast({"core.cells": 512, "core.width": 128, "core.dropout": 0.15} | settings, epochs=1, table="checks")
+    sizes = {"core.cells": 512, "core.width": 128, "core.dropout": 0.15}
+    return _fast(sizes | _RANDOM_START | settings, epochs=1, table="checks")
 
 
 def _quick(settings: dict[str, Any], epochs: float = 1, **rest: Any) -> Job:
@@ -84,7 +84,7 @@ _SMALL_CNN: dict[str, Any] = {
     "char_cnn.highways": 1,
     "char_cnn.symbols": "bytes",
 }
-_PLAIN_FAST = {"char_cnn.symbols": "bytes", "train.table_decay": 0} | _RANDOM_START
+_BYTES_AND_NO_DECAY = {"char_cnn.symbols": "bytes", "train.table_decay": 0}
 _QUICK_HEAD = _SMALL_CNN | FROZEN | {"head.cnn_rate_scale": 1}
 _STRONG = {
     "encoder.kind": "tied",
@@ -135,10 +135,10 @@ MINI = Scale(
         ),
         "fast-512-256": _fast(_STRONG, table="best"),
         "fast-512-256-no-dropout": _fast(_STRONG | {"core.dropout": 0}, table="best"),
-        "fast-4-epochs": Job("fast", _PLAIN_FAST | {"core.dropout": 0.12}, epochs=4, table="best"),
+        "fast-4-epochs": Job("fast", _BYTES_AND_NO_DECAY | {"core.dropout": 0.12}, epochs=4, table="best"),
         "fast-transformer": Job(
             "fast",
-            _PLAIN_FAST | {"core.kind": "transformer", "core.width": 256, "core.dropout": 0.06},
+            _BYTES_AND_NO_DECAY | {"core.kind": "transformer", "core.width": 256, "core.dropout": 0.06},
             epochs=2,
             table="best",
         ),
@@ -238,7 +238,7 @@ _RUSSIAN_INPUTS: dict[str, dict[str, Any]] = {
     "russian-cnn-inputs": _SMALL_CNN | {"char_cnn.symbols": "letters"},
 }
 RUSSIAN = {
-    name: Job("fast", _SMALL_CORE | _RANDOM_START | {"head.vectors": "table"} | inputs, epochs=3, table="russian")
+    name: Job("fast", _SMALL_CORE | {"head.vectors": "table"} | inputs, epochs=3, table="russian")
     for name, inputs in _RUSSIAN_INPUTS.items()
 }
 SCALES = {"mini": MINI, "paper": PAPER}

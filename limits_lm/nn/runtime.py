@@ -27,6 +27,7 @@ def tune_process() -> None:
     if not jax.config.values["jax_compilation_cache_dir"] and (folder := compilation_cache()):
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # noting each operation's Python stack slows every start
     # In the background, a step starts before the last one has freed its scratch memory, and so needs its own.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if "xla_cpu_prefer_vector_width" not in (flags := os.environ.get("XLA_FLAGS", "")):

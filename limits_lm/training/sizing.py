@@ -1,5 +1,5 @@
 """Fits the default preset to a job: its size to the tokens that the run will read, its dropout and table decay to their
-repetition, and its output vectors to how rare the words are.
+repetition, its output vectors to how rare the words are, and its first vectors to how short the run is.
 """
 
 import functools
@@ -23,7 +23,8 @@ _WEIGHTS_A_CORPUS_TOKEN = 2.5  # a core with more only learns the text by heart
 _SHARE_OF_MATRIX_RATE = 0.35  # what a training step reaches, about
 _MOST_DROPOUT, _MOST_DECAY_AN_EPOCH = 0.5, 0.3
 _TOKENS_A_WORD = 50  # with fewer, as where words inflect, spelling the outputs is worth its time
-_GUESS_LENGTH, _MOST_TOKENS_TO_GUESS_FROM = 4, 30_000_000  # a longer epoch forgets how it began
+_GUESS_LENGTH = 4
+_EPOCHS_TO_CATCH_UP, _TOKENS_TO_CATCH_UP = 2, 30_000_000  # after either, a random start is as good as a guess
 
 
 class Size(NamedTuple):
@@ -92,11 +93,12 @@ def fitted_settings(corpus_tokens: int, words: int, budget: Budget | None, own_t
     epochs = tokens_read(size) / corpus_tokens
     dropout = _dropout(corpus_tokens, epochs)
     decay_an_epoch = min(dropout, _MOST_DECAY_AN_EPOCH) if epochs > 1 else 0
+    is_short = epochs < _EPOCHS_TO_CATCH_UP and corpus_tokens < _TOKENS_TO_CATCH_UP
     return dict(zip(_OF_A_SIZE, size, strict=True)) | {
         "core.dropout": dropout,
         "train.table_decay": round(decay_an_epoch / math.ceil(corpus_tokens / a_step), 5),
         "head.vectors": "table+cnn" if corpus_tokens < _TOKENS_A_WORD * words else "table",
-        "train.table_guess": _GUESS_LENGTH if corpus_tokens < _MOST_TOKENS_TO_GUESS_FROM else 0,
+        "train.table_guess": _GUESS_LENGTH if is_short else 0,
         "char_cnn.symbols": "letters",  # not in the preset, so that a run that began with bytes keeps them
     }
 

@@ -48,12 +48,15 @@ def test_rare_words_get_spelled_outputs_and_repeated_text_a_decaying_table(token
     assert (settings["head.vectors"], settings["train.table_decay"]) == (vectors, pytest.approx(decay, rel=0.02))
 
 
-def test_word_vectors_start_from_a_guess_unless_an_epoch_is_long_or_the_run_began_without_one():
+def test_word_vectors_start_from_a_guess_unless_the_run_is_long_or_began_without_one():
     def length(tokens, earlier=None):
         preset = preset_settings("fast", tokens)
         return sizing.fitted_config(preset, tokens=tokens, words=10_000, budget=None, earlier=earlier).train.table_guess
 
-    assert (length(MINI_1B), length(BILLION), length(MINI_1B, {"train.table_guess": 0})) == (4, 0, 0)
+    assert length(MINI_1B) == 4
+    assert (
+        length(BILLION) == length(929_589) == length(MINI_1B, {"train.table_guess": 0}) == 0
+    )  # the second has 5 epochs
 
 
 def test_a_shorter_step_loses_less_of_the_table_so_that_an_epoch_loses_the_same():

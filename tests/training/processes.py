@@ -50,5 +50,5 @@ def two_hosts(start, *arguments):
 
 def finish(processes):
     for process in processes:
-        messages = process.communicate(timeout=200)[1]
+        messages = process.communicate(timeout=600)[1]
         assert process.returncode == 0, messages

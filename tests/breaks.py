@@ -45,6 +45,13 @@ _BREAKS = {
         ("leave the penalty unsquared", "log_sum_exp(noise_NxK)) ** 2", "log_sum_exp(noise_NxK))",
          "test_the_self_normalisation_penalty_is_the_squared_log_normaliser"),
     ],
+    "training/guessing.py": [
+        ("guess from the wrong side", "else (ids[-offset:], ids[:offset])", "else (ids[:offset], ids[-offset:])",
+         "test_contexts_are_counted_at_their_offset_among_the_commonest_words"),
+        ("guess a rare word by its contexts", "(1 - trust[:, None]) * rest", "trust[:, None] * rest",
+         "test_a_rare_word_follows_its_ending_and_a_common_one_its_own_contexts"),
+        ("guess nothing", "length * rotation.T", "0 * rotation.T", "test_a_short_run_gains_by_the_guess"),
+    ],
     "nn/heads/softmax.py": [
         ("count a share's padding as words", "if not is_word.all():", "if False:",
          "test_devices_that_hold_padding_rows_give_the_same_scores"),

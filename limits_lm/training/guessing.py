@@ -1,4 +1,4 @@
-"""A first guess at the word vectors, made by counting, which saves training much of its first epoch.
+"""A first guess at the word vectors, made by counting, which gives a short run a head start.
 
 A common word is placed by the words around it. For a rare word that would only give away the few sentences that it is
 in, and the model would learn to rely on it. So a rare word is placed among the words that begin and end as it does.

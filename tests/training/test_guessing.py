@@ -12,7 +12,7 @@ from limits_lm.text.corpus import Corpus
 from limits_lm.text.vocabulary import SPECIALS, Vocabulary
 from limits_lm.training import guessing
 from limits_lm.training.feeding import Text
-from tests.helpers import TOY, toy
+from tests.helpers import TOY, last_arrays, toy
 
 
 def text_of(corpus):
@@ -73,6 +73,18 @@ def test_every_table_of_word_vectors_gets_it_at_any_width_and_nothing_else_does(
     assert {name for name, values in added.items() if values.any()} == {"encoder/vectors", "head/vectors"}
     np.testing.assert_allclose(added["encoder/vectors"], added["head/vectors"], atol=1e-6)
     assert 2 < np.linalg.norm(added["head/vectors"][corpus.vocabulary.index["the"]]) < 4.5
+
+
+def test_a_table_that_fine_tuning_adds_is_guessed_for_the_words_of_both_texts(corpus, tmp_path):
+    settings = toy({"encoder.kind": "char-cnn", "head.kind": "cnn"})
+    limits_lm.train(corpus, tmp_path / "run", preset="tiny", overrides=settings, steps=1)
+    (tmp_path / "new.txt").write_text("the zebra sees a yak .\nthe yak sees a zebra .\n" * 300)
+    limits_lm.prepare(tmp_path / "new.txt", tmp_path / "new", hold_out=0, raw=False)
+    changes = {"head.vectors": "table", "train.table_guess": 3, "train.table_init": 1e-6, "train.table_rate": 1e-12}
+    limits_lm.train(tmp_path / "new", tmp_path / "tuned", init_from=tmp_path / "run", overrides=changes, steps=1)
+    vectors, index = last_arrays(tmp_path / "tuned")["weights/head/vectors"], Vocabulary.load(tmp_path / "tuned").index
+    zebra, yak, sees = (vectors[index[word]] for word in ("zebra", "yak", "sees"))
+    assert np.linalg.norm(zebra - yak) < 0.1 * np.linalg.norm(zebra - sees)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

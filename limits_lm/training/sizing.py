@@ -24,7 +24,8 @@ _SHARE_OF_MATRIX_RATE = 0.35  # what a training step reaches, about
 _MOST_DROPOUT, _MOST_DECAY_AN_EPOCH = 0.5, 0.3
 _TOKENS_A_WORD = 50  # with fewer, as where words inflect, spelling the outputs is worth its time
 _GUESS_LENGTH = 4
-_EPOCHS_TO_CATCH_UP, _TOKENS_TO_CATCH_UP = 2, 30_000_000  # a random start; the tokens are an estimate
+# A random start catches up with the guess after either of these. The epochs are measured, and the tokens an estimate.
+_EPOCHS_TO_CATCH_UP, _TOKENS_TO_CATCH_UP = 2, 30_000_000
 
 
 class Size(NamedTuple):

@@ -54,9 +54,9 @@ def test_word_vectors_start_from_a_guess_unless_the_run_is_long_or_began_without
         return sizing.fitted_config(preset, tokens=tokens, words=10_000, budget=None, earlier=earlier).train.table_guess
 
     assert length(MINI_1B) == 4
-    assert (
-        length(BILLION) == length(929_589) == length(MINI_1B, {"train.table_guess": 0}) == 0
-    )  # the second has 5 epochs
+    assert length(BILLION) == 0
+    assert length(929_589) == 0  # it gets five epochs
+    assert length(MINI_1B, {"train.table_guess": 0}) == 0
 
 
 def test_a_shorter_step_loses_less_of_the_table_so_that_an_epoch_loses_the_same():

@@ -231,19 +231,6 @@ _LONG = {
     "train.first_epoch_dropout": False,
 }
 PENN_TREEBANK["penn-treebank-24-epochs"] = _fast(_WORD_INPUTS | _LONG, epochs=24, table="penn-treebank")
-# Most of the gain comes as the rate falls, so this repeats that fall more slowly. Adagrad's sums start afresh, and the
-# lower rate and larger accumulator of the table make up for that.
-_SECOND_FALL = {
-    "train.rate": 0.008,
-    "train.table_rate": 0.1,
-    "train.accumulator": 0.003,
-    "train.table_decay": 0.0002,
-    "train.decay_start": 0.0,
-    "train.first_epoch_dropout": True,
-}
-PENN_TREEBANK["penn-treebank-40-epochs"] = _fast(
-    _WORD_INPUTS | _LONG | _SECOND_FALL, epochs=16, seed=1, init_from="penn-treebank-24-epochs", table="penn-treebank"
-)
 
 # The two differ only in their inputs, so neither spells its outputs as the default would.
 _RUSSIAN_INPUTS: dict[str, dict[str, Any]] = {

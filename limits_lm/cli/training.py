@@ -46,7 +46,10 @@ def train(
     init_from: Annotated[str | None, Option(metavar="MODEL", help="Fine-tune this model.")] = None,
     log_every: Annotated[int, Option(help="In steps.")] = 100,
     save_every: Annotated[int | None, Option(help="In steps. By default every 10 minutes.")] = None,
-    eval_every: Annotated[int | None, Option(help="In steps. By default each epoch, within 100 to 20,000.")] = None,
+    eval_every: Annotated[
+        int | None,
+        Option(help="In steps. By default each epoch, within 100 to 20,000. With --minutes it may be rarer."),
+    ] = None,
     tensorboard: Annotated[bool, Option("--tensorboard", help="Also log to OUT/tensorboard.")] = False,
     coordinator: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Process 0's address. Slurm needs none.")

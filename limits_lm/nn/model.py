@@ -17,7 +17,7 @@ from limits_lm.nn.cores.base import Core, State
 from limits_lm.nn.feeds import Feed
 from limits_lm.nn.heads.noise import Draw
 from limits_lm.nn.specs import Context
-from limits_lm.nn.weights import Declared, Init, Lookup, Part, Rows, Table, with_variance
+from limits_lm.nn.weights import Cost, Declared, Init, Lookup, Part, Rows, Table, with_variance
 from limits_lm.storage.pieces import Piece, Source, row_blocks
 from limits_lm.text.batches import Batch
 from limits_lm.text.spelling import Lexicon
@@ -124,6 +124,14 @@ class Blueprint:
     def word_vector_tables(self) -> list[str]:
         """Those with a row for each word, which start as word vectors do."""
         return [name for name, table in self.tables.items() if table.by_word and table.init is self.context.table_init]
+
+    def training_cost(self) -> Cost:
+        """Of one batch, forward and backward. A frozen part has no backward pass."""
+        config, network = self.config, self.network
+        parts = (network.encoder, config.encoder), (network.core, config.core), (network.head, config.head)
+        costs = ((part.cost(config.train.batch * config.train.unroll), spec.rate_scale) for part, spec in parts)
+        each = [Cost(cost.multiplications * (3 if learns else 1), cost.values) for cost, learns in costs]
+        return Cost().plus(*each * len(network.cores()))
 
     def bind(self, weights: Mapping[str, Array]) -> Network:
         """The network with its dense weights. Tables reach it as looked-up rows."""

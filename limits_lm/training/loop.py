@@ -5,12 +5,10 @@ import logging
 import math
 import socket
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
 import jax
-import numpy as np
 
 from limits_lm.config import Overrides, override_settings
 from limits_lm.errors import UserError
@@ -19,6 +17,7 @@ from limits_lm.storage.outputs import PathLike
 from limits_lm.text.corpus import Corpus
 from limits_lm.training import hosts
 from limits_lm.training.budget import Budget, rate_factor
+from limits_lm.training.cadence import Cadence, steps_between_validations
 from limits_lm.training.lockstep import Lockstep
 from limits_lm.training.monitor import Monitor
 from limits_lm.training.results import TrainingResult
@@ -69,8 +68,11 @@ def train(
     with deferred_signals() as signals, hosts.failing_together(), open_run(Path(out), corpus, request) as run:
         trainer = Trainer(run, corpus)
         _announce(trainer)
-        an_epoch = int(np.clip(trainer.feeder.batches.steps_an_epoch, 100, 20_000))
-        loop = Loop(trainer, Cadence(log_every, save_every, eval_every or an_epoch), started, signals)
+        valid_tokens = len(corpus.splits["valid"].ids) if "valid" in corpus.splits else 0
+        eval_every = eval_every or steps_between_validations(
+            trainer.blueprint, run.budget, run.streams, trainer.feeder.batches.steps_an_epoch, valid_tokens
+        )
+        loop = Loop(trainer, Cadence(log_every, save_every, eval_every), started, signals)
         try:
             loop.run(tensorboard)
         except FloatingPointError as error:
@@ -98,13 +100,6 @@ def _best_perplexity(trainer: Trainer) -> float | None:
         return min(filter(None, map(trainer.checkpoints.valid_perplexity, steps)), default=None)
 
     return cast(float | None, hosts.on_leader(among_checkpoints))
-
-
-@dataclass(frozen=True)
-class Cadence:
-    log: int
-    save: int | None  # by the clock if None
-    validate: int
 
 
 class Loop:

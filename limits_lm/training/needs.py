@@ -12,7 +12,6 @@ from limits_lm.nn import runtime
 from limits_lm.nn.feeds import Tiers
 from limits_lm.nn.model import Blueprint
 from limits_lm.nn.owners import AXIS
-from limits_lm.nn.weights import Cost
 from limits_lm.text.corpus import Corpus, Split
 from limits_lm.text.spelling import Lexicon
 from limits_lm.text.vocabulary import END_ID, SPECIALS
@@ -65,15 +64,6 @@ def sent_bytes(step: Step, text: Text) -> int:
     return round(sum(_sent(traced.jaxpr, step.owners.count)))
 
 
-def _training_cost(blueprint: Blueprint) -> Cost:
-    """Of one batch, forward and backward. A frozen part has no backward pass."""
-    config, network = blueprint.config, blueprint.network
-    parts = (network.encoder, config.encoder), (network.core, config.core), (network.head, config.head)
-    costs = ((part.cost(config.train.batch * config.train.unroll), spec.rate_scale) for part, spec in parts)
-    each = [Cost(cost.multiplications * (3 if learns else 1), cost.values) for cost, learns in costs]
-    return Cost().plus(*each * len(network.cores()))
-
-
 def preset_needs(preset: str, corpus: Corpus | None, overrides: Settings, devices: int) -> Info:
     runtime.tune_if_asked()
     counts = corpus.vocabulary.counts if corpus else (benchmark_like_shares() * BENCHMARK_TOKENS).astype(np.int64)
@@ -81,7 +71,7 @@ def preset_needs(preset: str, corpus: Corpus | None, overrides: Settings, device
     config = fitted_config(preset_settings(preset, tokens), overrides, tokens=tokens, words=len(counts), budget=None)
     train = config.train
     blueprint = Blueprint(config, counts, "float32" if train.precision == "float32" else "bfloat16")
-    step, cost = Step(blueprint, train.batch * train.accumulate * devices, devices), _training_cost(blueprint)
+    step, cost = Step(blueprint, train.batch * train.accumulate * devices, devices), blueprint.training_cost()
     dealings = [dealing for dealing, _ in step.layout().values()]
     # Each device has every dense weight, a copy of half the size, and a gradient; accumulating keeps a sum too.
     dense = sum(math.prod(weight.shape) for weight in blueprint.dense.values()) * (2.5 + (train.accumulate > 1))

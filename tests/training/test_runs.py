@@ -6,8 +6,12 @@ import pytest
 
 import limits_lm
 from limits_lm import UserError
+from limits_lm.nn.config import config_from
+from limits_lm.nn.model import Blueprint
 from limits_lm.storage.checkpoints import Checkpoints
 from limits_lm.storage.metrics import read_metrics
+from limits_lm.training.budget import Budget
+from limits_lm.training.cadence import steps_between_validations
 from tests.helpers import TOY, assert_same_state, flip_a_byte, last_arrays, toy, toy_sentences
 
 WORD = {"encoder.kind": "word", "train.schedule": "constant"}
@@ -57,6 +61,28 @@ def test_a_raised_budget_stretches_the_schedule_and_says_so(corpus, tmp_path, ca
 
 def test_a_budget_in_minutes(corpus, tmp_path):
     assert 3 <= train(corpus, tmp_path / "run", minutes=0.05, eval_every=10**6)["seconds"] < 60
+
+
+@pytest.mark.parametrize(
+    ("budget", "head", "valid_tokens", "devices", "epochs"),
+    [
+        (Budget("minutes", 10), "importance", 320_000, 1, 5),
+        (Budget("minutes", 10), "importance", 320_000, 5, 1),
+        (Budget("minutes", 10), "importance", 1000, 1, 1),
+        (Budget("minutes", 10), "importance", 0, 1, 1),
+        (Budget("minutes", 10), "full", 320_000, 1, 1),
+        (Budget("minutes", 10), "hierarchical", 320_000, 1, 1),
+        (Budget("epochs", 10), "importance", 320_000, 1, 1),
+    ],
+)
+def test_minutes_are_not_spent_on_costly_validation(budget, head, valid_tokens, devices, epochs):
+    """An epoch is 3 * 2.56 M tokens * 128 * (9 * 256 + 1,024) multiplications.
+
+    The first case's validation is 320,000 * 12,000 words * 128, which is 15% of that.
+    """
+    settings = {"encoder.kind": "word", "core.cells": 256, "core.width": 128, "head.kind": head, "head.samples": 1024}
+    blueprint = Blueprint(config_from(settings), np.arange(12_000, 0, -1))
+    assert steps_between_validations(blueprint, budget, 128 * devices, 1000, valid_tokens) == 1000 * epochs
 
 
 def test_the_best_checkpoint_is_kept_and_is_the_model(tmp_path, texts):

@@ -88,6 +88,10 @@ class Head(Part):
     def log_normaliser(self, hidden: Array, output: Output) -> Array:
         return jnp.zeros(len(hidden))
 
+    def normaliser_multiplications(self) -> int:
+        """What `log_normaliser` costs validation for each token."""
+        return 0
+
 
 class HeadSpec(Spec):
     """Turns a hidden state into a distribution over the next word."""

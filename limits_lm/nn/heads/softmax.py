@@ -139,6 +139,9 @@ class SoftmaxHead(Head):
             bias = jnp.where(is_word, bias, EXCLUDED)
         return {VECTORS: self.vectors(shares, shares.get(WORD_VECTORS)), BIAS: bias}
 
+    def normaliser_multiplications(self) -> int:
+        return self.context.words * self.width
+
     def cost(self, tokens: int) -> Cost:
         noise = self.sampler.samples if self.sampler else self.context.words
         values = 2 * min(tokens * noise, LOGITS_A_PIECE) + 4 * (noise + tokens) * self.width

@@ -231,6 +231,9 @@ _LONG = {
     "train.first_epoch_dropout": False,
 }
 PENN_TREEBANK["penn-treebank-24-epochs"] = _fast(_WORD_INPUTS | _LONG, epochs=24, table="penn-treebank")
+PENN_TREEBANK["penn-treebank-768-cells"] = _fast(
+    _WORD_INPUTS | _LONG | {"core.cells": 768}, epochs=32, table="penn-treebank"
+)
 
 # The two differ only in their inputs, so neither spells its outputs as the default would.
 _RUSSIAN_INPUTS: dict[str, dict[str, Any]] = {

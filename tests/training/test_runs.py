@@ -85,6 +85,14 @@ def test_minutes_are_not_spent_on_costly_validation(budget, head, valid_tokens, 
     assert steps_between_validations(blueprint, budget, 128 * devices, 1000, valid_tokens) == 1000 * epochs
 
 
+@pytest.mark.parametrize(("budget", "validated"), [("steps", [100, 150]), ("minutes", [150])])
+def test_a_long_validation_text_waits_for_the_end_of_a_few_minutes(tmp_path, texts, monkeypatch, budget, validated):
+    monkeypatch.setattr(Budget, "spent", lambda self, step, *_: step / 150)  # whatever the clock says
+    data = prepared(tmp_path, toy_sentences(25, 5), valid=texts / "train.txt", min_count=1)
+    train(data, tmp_path / "run", {"head.kind": "full"}, **{budget: 150})
+    assert [row["step"] for row in read_metrics(tmp_path / "run") if "valid_perplexity" in row] == validated
+
+
 def test_the_best_checkpoint_is_kept_and_is_the_model(tmp_path, texts):
     data = prepared(tmp_path, toy_sentences(25, 5), valid=texts / "valid.txt", min_count=1)
     result = train(

@@ -6,7 +6,7 @@ from typing import Any
 
 FIVE_GRAM, BEST_ENSEMBLE = "kneser-ney-5", "ensemble-best"
 RAW_CHAR_LSTM = 49.0  # the paper's perplexity before renormalising
-TARGETS = {"fast-4-epochs": 85.0, BEST_ENSEMBLE: 78.0, "penn-treebank": 92.3, "penn-treebank-24-epochs": 70.0}
+TARGETS = {"fast-4-epochs": 85.0, BEST_ENSEMBLE: 78.0, "penn-treebank": 92.3, "penn-treebank-768-cells": 70.0}
 FROZEN = {"encoder.rate_scale": 0, "core.rate_scale": 0}
 _RANDOM_START = {"train.table_guess": 0}  # as in the paper, even in a short run
 

@@ -123,6 +123,7 @@ def test_loading_from_a_stand_in_for_the_hub(bundle, model, tmp_path):
 
     with serving(answer) as address:
         hub = {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path), "HF_HUB_DISABLE_TELEMETRY": "1"}
+        hub["HF_HUB_ETAG_TIMEOUT"] = "60"  # an inherited one may be longer than the HTTP client can wait
         row = json.loads(cli("score", "hf://owner/name", "-", stdin="the dog\n", **hub).stdout)
         assert "cannot download the bundle hf://no/such" in cli("info", "hf://no/such", status=2, **hub).stderr
     assert row["logprob_nats"] == pytest.approx(model.score(["the dog"])[0].logprob_nats)
